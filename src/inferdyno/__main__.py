@@ -1,0 +1,3 @@
+from inferdyno.cli.app import main
+
+main()

@@ -1,0 +1,39 @@
+"""The `inferdyno` command."""
+
+from typing import Annotated
+
+import typer
+
+from inferdyno.cli import bench, report, run, verify
+from inferdyno.version import VERSION
+
+app = typer.Typer(
+    help="Launch, measure and compare ways of serving an LLM, and learn which one to ship.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # A traceback with local variables could show a key.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (run.run, bench.bench, report.report, verify.verify):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"inferdyno {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="inferdyno")

@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import inferdyno
+from inferdyno.cli.shared import AsJson, SloOption, exit_on_error, finish, show, split_targets
+from inferdyno.errors import InputError
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+# Values stay text: the study reader converts and checks them, as it does a file's.
+Text = str | None
+
+
+def bench(
+    url: Annotated[str, typer.Argument(metavar="URL", help="With or without /v1.")],
+    model: Annotated[Text, _option("NAME", "Default: the first that the server lists.")] = None,
+    concurrency: Annotated[Text, _option("1,4,16", "Requests in flight (closed loop).")] = None,
+    rate: Annotated[Text, _option("R,...", "Requests a second (open loop).")] = None,
+    requests: Annotated[Text, _option("N", "Measured requests in each cell.")] = None,
+    duration: Annotated[Text, _option("60s", "How long each cell sends.")] = None,
+    arrivals: Annotated[Text, _option("KIND", "poisson (default), constant or gamma.")] = None,
+    burstiness: Annotated[Text, _option("K", "Gamma's shape; below 1 is bursty.")] = None,
+    max_concurrency: Annotated[
+        Text, _option("N", "A cap on requests in flight, at a rate.")
+    ] = None,
+    ramp: Annotated[Text, _option("30s", "Raise the load evenly over this time.")] = None,
+    warmup: Annotated[Text, _option("N", "Unmeasured requests before each cell.")] = None,
+    input_tokens: Annotated[Text, _option("N", "With the chat template. Default: 128.")] = None,
+    output_tokens: Annotated[Text, _option("N", "Exactly this many.")] = None,
+    max_output_tokens: Annotated[Text, _option("N", "Or a natural stop. Default: 128.")] = None,
+    cache: Annotated[Text, _option("cold|warm", "Prefix cache. Default: cold.")] = None,
+    api: Annotated[Text, _option("KIND", "chat (default) or completions.")] = None,
+    seed: Annotated[Text, _option("N", "For prompts and arrivals.")] = None,
+    tokenizer: Annotated[Text, _option("ID|PATH", "For a server that sends no counts.")] = None,
+    slo: SloOption = None,
+    usd_per_hour: Annotated[Text, _option("PRICE", "What the server costs.")] = None,
+    api_key_env: Annotated[Text, _option("NAME", "The variable that holds the key.")] = None,
+    header: Annotated[list[str] | None, _option("'NAME: VALUE'", "May be repeated.")] = None,
+    extra_body: Annotated[Text, _option("JSON", "More fields for each request.")] = None,
+    ca_bundle: Annotated[Text, _option("FILE", "Certificates to trust, for HTTPS.")] = None,
+    idle_timeout: Annotated[Text, _option("SECONDS", "Longest silence. Default: 600.")] = None,
+    workers: Annotated[Text, _option("N", "Load processes. Default: as needed.")] = None,
+    ray: Annotated[Text, _option("ADDRESS", "Run the workers on this Ray cluster.")] = None,
+    out: Annotated[Path | None, _option("DIR", "Default: inferdyno-runs/bench-TIME.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a server that is already up. It needs nothing but the URL."""
+    options = dict(locals())
+    del options["as_json"], options["header"]
+    with exit_on_error(as_json):
+        from inferdyno.cli.progress import progress_display
+
+        options |= {
+            name: _with_unit(options[name]) for name in ("duration", "ramp", "idle_timeout")
+        }
+        options |= {
+            "slo": split_targets(slo),
+            "headers": _headers(header or []),
+            "extra_body": _json_object(extra_body),
+        }
+        with progress_display() as on_progress:
+            report = inferdyno.bench(**options, on_progress=on_progress)
+        show(report, as_json)
+    finish(report.ok, f"Samples: {report.folders[0]}")
+
+
+def _with_unit(time: str | None) -> str | None:
+    return f"{time}s" if time and time[-1].isdigit() else time
+
+
+def _headers(options: list[str]) -> dict[str, str]:
+    if not all(":" in option for option in options):
+        raise InputError("--header: expected 'Name: value'")
+    return {name.strip(): value for name, _, value in (each.partition(":") for each in options)}
+
+
+def _json_object(text: str | None) -> object:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--extra-body: not JSON: {error}") from None

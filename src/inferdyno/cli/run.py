@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import inferdyno
+from inferdyno.cli.shared import AsJson, exit_on_error, finish, show
+
+
+def run(
+    study: Annotated[Path, typer.Argument(metavar="STUDY.yaml")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="[default: inferdyno-runs/NAME]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch and measure each deployment, and recommend one. Run it again to resume."""
+    with exit_on_error(as_json, "interrupted; run the same command to resume"):
+        from inferdyno.cli.progress import progress_display
+
+        with progress_display() as on_progress:
+            report = inferdyno.run(study, out, on_progress=on_progress)
+        show(report, as_json)
+    finish(report.ok, f"Report: {Path(report.folders[0]) / 'report.html'}")

@@ -1,0 +1,77 @@
+"""What the commands have in common: options, output and exit status."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from inferdyno.errors import InferdynoError, InputError
+
+if TYPE_CHECKING:
+    from inferdyno.reporting.model import Report
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+SloOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TARGETS", help="Latency targets, as in ttft_p95=2s,tpot_p95=30ms."),
+]
+
+
+@contextmanager
+def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        _fail(when_interrupted, INTERRUPTED, as_json)
+    except InferdynoError as error:
+        _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILED, as_json)
+    except OSError as error:
+        _fail(str(error), FAILED, as_json)
+
+
+def show(report: "Report", as_json: bool) -> None:
+    if as_json:
+        from inferdyno.reporting.export import to_json
+
+        sys.stdout.buffer.write(to_json(report).encode())
+        return
+    from rich.console import Console
+
+    from inferdyno.reporting.terminal import print_report
+
+    print_report(report, Console(highlight=False))
+
+
+def finish(ok: bool, farewell: str | None = None) -> NoReturn:
+    if farewell:
+        sys.stdout.flush()
+        print(f"\n{farewell}", file=sys.stderr)
+    raise typer.Exit(0 if ok else FAILED)
+
+
+def split_targets(options: list[str] | None) -> dict[str, str] | None:
+    if options is None:
+        return None
+    targets = {}
+    for part in ",".join(options).strip("{} ").split(","):
+        found = re.fullmatch(r"\s*([\w-]+)\s*(?:<=|[=:<])\s*(.+?)\s*", part)
+        if not found:
+            raise InputError(f"--slo: expected a target such as ttft_p95=2s, found '{part}'")
+        targets[found[1]] = found[2]
+    return targets
+
+
+def _fail(message: str, status: int, as_json: bool) -> NoReturn:
+    from inferdyno.reporting.table import printable
+
+    with suppress(OSError):  # After a hang-up there is no terminal to write to.
+        print(f"inferdyno: {printable(message)}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"ok": False, "error": message}))
+    raise typer.Exit(status)

@@ -1,0 +1,51 @@
+"""How a server wants to be asked."""
+
+from typing import Any
+
+import msgspec
+
+from inferdyno.spec import Api
+
+PATHS: dict[Api, str] = {"chat": "chat/completions", "completions": "completions"}
+# An extra body field of these names would change what a measurement means.
+RESERVED_FIELDS = ("messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens")
+
+
+class Dialect(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    chat_length_fields: tuple[str, ...] = ("max_tokens",)
+    # What makes the model run on to the length limit.
+    force_length: dict[str, Any] = {}
+    asks_for_usage: bool = True
+
+    def body(
+        self, api: Api, model: str, text: str, max_tokens: int, fixed_length: bool
+    ) -> dict[str, Any]:
+        body: dict[str, Any] = {"model": model, "stream": True, "temperature": 0}
+        if self.asks_for_usage:
+            body["stream_options"] = {"include_usage": True}
+        for field in self.chat_length_fields if api == "chat" else ("max_tokens",):
+            body[field] = max_tokens
+        if fixed_length:
+            body |= self.force_length
+        if api == "chat":
+            body["messages"] = [{"role": "user", "content": text}]
+        else:
+            body["prompt"] = text
+        return body
+
+
+# Ollama ignores the newer length field and LiteRT-LM the older, both in silence.
+COMMON = Dialect(
+    name="common",
+    chat_length_fields=("max_tokens", "max_completion_tokens"),
+    force_length={"ignore_eos": True},
+)
+TRANSFORMERS = Dialect(
+    name="transformers", force_length={"generation_config": '{"eos_token_id": -1}'}
+)
+_STRICT_OPENAI = Dialect(name="openai", chat_length_fields=("max_completion_tokens",))
+_BARE = Dialect(name="bare", asks_for_usage=False)
+
+# An unknown server is tried with each, until it accepts one.
+GUESSES = (COMMON, TRANSFORMERS, _STRICT_OPENAI, _BARE)

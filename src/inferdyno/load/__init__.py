@@ -1,0 +1,1 @@
+"""The measured path: requests in, samples out."""

@@ -1,0 +1,216 @@
+"""Carries requests over a pool of connections, and turns what comes back into samples."""
+
+import errno
+import ssl
+from collections.abc import Callable
+
+from inferdyno.load.clock import Clock, monotonic_us
+from inferdyno.load.connection import Connection, Dialer
+from inferdyno.load.poller import WRITE, Poller
+from inferdyno.load.pool import Pool
+from inferdyno.load.reply import Reading, Reply
+from inferdyno.load.request import Request
+from inferdyno.records import Sample
+
+_CONNECT_TIMEOUT_US = 30_000_000
+# A keep-alive race ends within a round trip. A later death is the server's own failure.
+_RESEND_WITHIN_US = 2_000_000
+# No server times out a connection sooner than this after accepting it.
+_STALE_AFTER_US = 500_000
+# How long after [DONE], or after a failure, to wait for the HTTP body to end.
+_LINGER_US = 1_000_000
+# Keep-alive comments put off the idle time-out, but only this many times over.
+_PINGS_WITHOUT_TOKENS = 10
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
+
+
+class Transport:
+    """Each request given to `send` ends in exactly one call of `on_sample`."""
+
+    def __init__(
+        self,
+        dialer: Dialer,
+        poller: Poller,
+        clock: Clock,
+        reading: Reading,
+        on_sample: Callable[[Sample], None],
+    ) -> None:
+        self.pool = Pool(dialer, poller)
+        self.reads = 0
+        # How long the loop was away from its poll, before the latest one.
+        self.away_us = 0
+        self._clock = clock
+        self._reading = reading
+        self._on_sample = on_sample
+
+    def send(self, request: Request, due_us: int | None) -> None:
+        if self.pool.idle:
+            connection = self.pool.idle.popleft()
+            connection.due_us, connection.resent = due_us, False
+            self._write(connection, request)
+        else:
+            self._send_on_new_connection(request, due_us, resent=False)
+
+    def open_spare(self) -> None:
+        try:
+            connection = self.pool.dial()
+        except OSError:
+            return  # The request that needs it will try again, and report the cause.
+        self._advance(connection)
+
+    def serve(self, ready: list[tuple[int, int]]) -> None:
+        """Attend to ready sockets. This runs once a token."""
+        by_fd, arrival = self.pool.by_fd, self._clock.arrival
+        for fd, events in ready:
+            connection = by_fd.get(fd)
+            if connection is None:
+                continue
+            reply = connection.reply
+            if reply is None:
+                self._serve_unused(connection)
+                continue
+            try:
+                data, stamp, closed = connection.read()
+                if data:
+                    reply.feed(data, arrival(stamp))
+                if events & WRITE and not (closed or reply.complete):
+                    connection.flush()
+            except OSError:
+                self._lost(connection, reply, reset=True)
+                continue
+            if reply.has_news:
+                reply.has_news = False
+                if connection.read_lag_us is None:
+                    connection.read_lag_us = self._read_lag(reply, stamped=bool(stamp))
+                if reply.complete:
+                    reply.keep_alive &= not closed
+                    self._finish(connection, reply)
+                    continue
+            if closed:
+                self._lost(connection, reply, connection.was_reset())
+        self.reads += len(ready)
+
+    def expire(self, idle_timeout_us: int) -> None:
+        now = self._clock.now()
+        connect_timeout_us = min(idle_timeout_us, _CONNECT_TIMEOUT_US)
+        for connection in list(self.pool.opening):
+            if monotonic_us() - connection.dialed_us > connect_timeout_us:
+                self._failed_to_open(connection, TimeoutError("connecting timed out"))
+        # Measured to the last poll: what came since then has merely not been read yet.
+        polled = self._clock.woke
+        shortest_us = min(idle_timeout_us, _LINGER_US)
+        for connection in list(self.pool.by_fd.values()):
+            reply = connection.reply
+            if reply is None or polled - reply.progressed_us <= shortest_us:
+                continue
+            if reply.settled or polled - reply.at_us > idle_timeout_us:
+                message = f"nothing came for {idle_timeout_us / 1e6:g} s"
+            elif polled - reply.progressed_us > _PINGS_WITHOUT_TOKENS * idle_timeout_us:
+                message = "keep-alive messages came, but no token"
+            else:
+                continue
+            reply.give_up("timeout", message, now)
+            self._finish(connection, reply)
+
+    def _read_lag(self, reply: Reply, stamped: bool) -> int:
+        """A stamp is that of a read's last segment, so it is exact for a lone first chunk."""
+        if stamped and not reply.began_with_several_chunks:
+            return 0
+        return self.away_us + max(0, reply.at_us - self._clock.woke)
+
+    def _write(self, connection: Connection, request: Request) -> None:
+        reply = connection.reply = Reply(request, 0, self._reading)
+        connection.read_lag_us = None
+        connection.uses += 1
+        try:
+            data = connection.seal(request.message)
+            reply.sent_us = reply.at_us = self._clock.now()
+            connection.write(data)
+        except OSError:
+            reply.sent_us = reply.at_us = self._clock.now()
+            self._lost(connection, reply, reset=True)
+
+    def _send_on_new_connection(self, request: Request, due_us: int | None, resent: bool) -> None:
+        try:
+            connection = self.pool.dial()
+        except OSError as error:
+            self._report_unsent(request, due_us, error)
+            return
+        connection.waiting, connection.due_us, connection.resent = request, due_us, resent
+        self._advance(connection)
+
+    def _serve_unused(self, connection: Connection) -> None:
+        if not connection.is_open:
+            self._advance(connection)
+            return
+        try:
+            connection.flush()
+            data, _, closed = connection.read()
+            if not (data or closed):
+                return  # A TLS session ticket.
+        except OSError:
+            pass
+        self.pool.idle.remove(connection)
+        self.pool.discard(connection)
+
+    def _advance(self, connection: Connection) -> None:
+        try:
+            if not self.pool.advance(connection):
+                return
+        except OSError as error:
+            self._failed_to_open(connection, error)
+            return
+        if request := connection.waiting:
+            connection.waiting = None
+            self._write(connection, request)
+        else:
+            self.pool.idle.append(connection)
+
+    def _failed_to_open(self, connection: Connection, error: OSError) -> None:
+        self.pool.discard(connection)
+        if connection.waiting:
+            self._report_unsent(connection.waiting, connection.due_us, error)
+
+    def _report_unsent(self, request: Request, due_us: int | None, error: OSError) -> None:
+        if isinstance(error, ssl.SSLError):
+            kind = "tls_error"
+        else:
+            kind = "client_error" if error.errno in _OUT_OF_RESOURCES else "connect_failed"
+        reply = Reply(request, self._clock.now(), self._reading)
+        reply.give_up(kind, str(error), reply.sent_us)
+        sample = reply.sample()
+        sample.due_us = due_us
+        self._on_sample(sample)
+
+    def _lost(self, connection: Connection, reply: Reply, reset: bool) -> None:
+        now = self._clock.now()
+        waited_us = reply.sent_us + self._clock.origin_us - connection.dialed_us
+        could_be_stale = connection.uses > 1 or waited_us - connection.connect_us > _STALE_AFTER_US
+        raced = could_be_stale and not reply.bytes_read
+        if raced and now - reply.sent_us < _RESEND_WITHIN_US:
+            self.pool.discard(connection)
+            # A reset means that the server never read the request. After a clean close it
+            # may have, so only then is this a second attempt, and recorded as one.
+            self._send_on_new_connection(reply.request, connection.due_us, resent=not reset)
+            reply.release()
+            return
+        if not reply.complete:
+            reply.closed(now, reset)
+        reply.keep_alive = False
+        self._finish(connection, reply)
+
+    def _finish(self, connection: Connection, reply: Reply) -> None:
+        sample = reply.sample()
+        sample.due_us = connection.due_us
+        if sample.first_token_us is not None:
+            sample.read_lag_us = connection.read_lag_us or 0
+        if connection.uses == 1:
+            sample.connect_us = connection.connect_us
+        if connection.resent:
+            sample.warnings += ("reconnected",)
+        connection.reply = None
+        if reply.keep_alive and not connection.has_unsent:
+            self.pool.idle.append(connection)
+        else:
+            self.pool.discard(connection)
+        self._on_sample(sample)

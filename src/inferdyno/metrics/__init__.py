@@ -1,0 +1,1 @@
+"""Every figure, derived from samples. docs/metrics.md gives the definitions."""

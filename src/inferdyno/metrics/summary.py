@@ -1,0 +1,138 @@
+"""All the figures of one cell."""
+
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from inferdyno.metrics import latency, traffic
+from inferdyno.metrics.columns import Columns
+from inferdyno.metrics.slo import TargetResult, judge_targets
+from inferdyno.spec import Cell, Slo
+from inferdyno.stats import Distribution, Estimate, Values, describe
+
+# Fewer requests than this share a caveat by chance: two tokens that met in one read, say.
+_NOTABLE_SHARE = 0.05
+_BUNDLED_CHUNKS_AN_ARRIVAL = 1.25
+
+
+class Requests(msgspec.Struct, frozen=True):
+    ok: int
+    failed: int
+
+
+class Goodput(msgspec.Struct, frozen=True):
+    requests: int
+    requests_per_s: float | None
+    output_tokens_per_s: float | None
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """Latencies and token counts are those of successful requests. Undefined is None."""
+
+    requests: Requests
+    errors: dict[str, int]
+    error_messages: dict[str, str]
+    warnings: list[str]
+    seconds: float
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int
+    input_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+    requests_per_s: float | None
+    throughput: Estimate | None
+    steady: traffic.Steady | None
+    ttft_ms: Distribution | None
+    first_answer_ms: Distribution | None
+    tpot_ms: Distribution | None
+    itl_ms: Distribution | None
+    e2e_ms: Distribution | None
+    decode_tokens_per_s: Distribution | None
+    prefill_tokens_per_s: Distribution | None
+    connect_ms: Distribution | None
+    lateness_ms: Distribution | None
+    ttft_from_due_ms: Distribution | None
+    e2e_from_due_ms: Distribution | None
+    achieved: traffic.Achieved
+    slo: list[TargetResult]
+    goodput: Goodput | None
+
+
+def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
+    ok, load = samples.ok, cell.load
+    seconds = traffic.total_seconds(samples)
+    per_second = partial(_per_second, seconds if ok.any() else 0.0)
+
+    def of_successes(values: Values) -> Distribution | None:
+        return describe(values[ok])
+
+    ttft, tpot, e2e = latency.ttft_ms(samples), latency.tpot_ms(samples), latency.e2e_ms(samples)
+    input_tokens = _total(samples.input_tokens[ok])
+    output_tokens = _total(samples.output_tokens[ok]) or 0
+    tokens_per_s = per_second(output_tokens)
+    achieved = traffic.achieved_load(samples, load)
+    wave = load.concurrency or max(1, round(achieved.mean_concurrency or 1))
+    targets, good = judge_targets(samples, slo)
+    good_requests, good_tokens = int(good.sum()), int(samples.output_tokens[good].sum())
+    alone, open_loop = load.concurrency == 1, load.rate is not None
+    return Summary(
+        requests=Requests(int(ok.sum()), int((~ok).sum())),
+        errors=dict(samples.tally.errors),
+        error_messages=samples.tally.messages,
+        warnings=sorted({*samples.tally.warnings, *_stream_warnings(samples)}),
+        seconds=seconds,
+        input_tokens=input_tokens,
+        cached_tokens=_total(samples.cached_tokens[ok]),
+        output_tokens=output_tokens,
+        input_tokens_per_s=per_second(input_tokens),
+        output_tokens_per_s=tokens_per_s,
+        requests_per_s=per_second(int(ok.sum())),
+        throughput=traffic.throughput_estimate(samples, tokens_per_s, wave)
+        if tokens_per_s
+        else None,
+        steady=traffic.steady_state(samples, load),
+        ttft_ms=of_successes(ttft),
+        first_answer_ms=of_successes(latency.first_answer_ms(samples)),
+        tpot_ms=of_successes(tpot),
+        itl_ms=_in_ms(describe(samples.gaps_us)),
+        e2e_ms=of_successes(e2e),
+        decode_tokens_per_s=of_successes(1e3 / tpot),
+        prefill_tokens_per_s=(
+            of_successes(latency.prefill_tokens_per_s(samples, cell.cache)) if alone else None
+        ),
+        connect_ms=describe(samples.connect_us / 1e3),
+        lateness_ms=describe(latency.lateness_ms(samples)),
+        ttft_from_due_ms=of_successes(latency.from_due_ms(samples, ttft)) if open_loop else None,
+        e2e_from_due_ms=of_successes(latency.from_due_ms(samples, e2e)) if open_loop else None,
+        achieved=achieved,
+        slo=targets,
+        goodput=(
+            Goodput(good_requests, per_second(good_requests), per_second(good_tokens))
+            if slo
+            else None
+        ),
+    )
+
+
+def _stream_warnings(samples: Columns) -> list[str]:
+    streamed = samples.ok & (samples.chunks > 0)
+    buffered = latency.is_buffered(samples)
+    if buffered[streamed].sum() > _NOTABLE_SHARE * streamed.sum():
+        return ["stream_buffered"]
+    rest = streamed & ~buffered
+    if samples.chunks[rest].sum() > _BUNDLED_CHUNKS_AN_ARRIVAL * samples.arrivals[rest].sum():
+        return ["stream_bundled"]
+    return []
+
+
+def _per_second(seconds: float, amount: int | None) -> float | None:
+    return amount / seconds if seconds and amount is not None else None
+
+
+def _total(values: Values) -> int | None:
+    return None if np.isnan(values).all() else int(np.nansum(values))
+
+
+def _in_ms(in_us: Distribution | None) -> Distribution | None:
+    return in_us and Distribution(*(value / 1e3 for value in msgspec.structs.astuple(in_us)))

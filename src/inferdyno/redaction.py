@@ -1,0 +1,51 @@
+"""Keeps keys and tokens out of everything that is stored or shown."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from urllib.parse import quote
+
+MASK = "[redacted]"
+# Masking "1" or "no" wherever it appears would garble a log and protect nothing.
+_SHORTEST_SECRET = 4
+_SECRET_NAME = re.compile(
+    r"(?:^|[-_])(?:(?:api|access)?(?:key|token)|secret|passw(?:or)?d|auth(?:orization)?|cookie"
+    r"|credentials?|sig(?:nature)?)(?:$|[-_](?!file$|path$|sock$|mode$))",
+    re.IGNORECASE,
+)
+
+
+def names_a_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def secrets_in(variables: Mapping[str, str]) -> list[str]:
+    return [value for name, value in variables.items() if names_a_secret(name)]
+
+
+def secrets_in_command(arguments: Sequence[str]) -> list[str]:
+    """The values of flags such as `--api-key VALUE` and `--hf-token=VALUE`."""
+    found = []
+    for argument, following in pairwise([*arguments, ""]):
+        flag, equals, value = argument.partition("=")
+        if flag.startswith("-") and names_a_secret(flag):
+            found.append(value if equals else following)
+    return [secret for secret in found if not secret.startswith("--")]
+
+
+class Redactor:
+    """Masks secrets as written, and as JSON or a URL would spell them."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        spellings = set()
+        for secret in secrets:
+            if len(secret) >= _SHORTEST_SECRET:
+                in_json = json.dumps(secret)[1:-1]
+                spellings |= {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")}
+        self._longest_first = sorted(spellings, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for spelling in self._longest_first:
+            text = text.replace(spelling, MASK)
+        return text

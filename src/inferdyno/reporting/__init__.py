@@ -1,0 +1,1 @@
+"""Presentation. It formats what the lower layers computed."""

@@ -1,0 +1,72 @@
+"""Are stored runs whole, unchanged and eligible?"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from inferdyno.checks import CUT_SHORT
+from inferdyno.errors import DamagedRunError
+from inferdyno.load.pacers import scheduled_requests
+from inferdyno.records import CellRecord, Manifest
+from inferdyno.results import Paths, deployment_result, find_manifests
+from inferdyno.store.files import read_blocks, read_samples
+from inferdyno.store.manifest import read_manifest
+
+
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    ok: bool
+    runs: int
+    cells: int
+    problems: list[str]
+
+
+def verify(runs: Paths) -> Verification:
+    """Check every checksum, that no request is missing, and the checks stored with each cell."""
+    manifests, cells, problems = find_manifests(runs), 0, []
+    for path in manifests:
+        try:
+            manifest = read_manifest(path)
+        except DamagedRunError as error:
+            problems.append(str(error))
+            continue
+        cells += sum(len(record.cells) for record in manifest.deployments.values())
+        problems += [f"{path.parent}: {each}" for each in _problems_of(path.parent, manifest)]
+    return Verification(ok=not problems, runs=len(manifests), cells=cells, problems=problems)
+
+
+def _problems_of(folder: Path, manifest: Manifest) -> Iterator[str]:
+    for name, record in manifest.deployments.items():
+        if error := deployment_result(name, record).error:
+            yield f"{name}: {error.splitlines()[0]}"
+        for cell in record.cells:
+            yield from (f"{name}, {cell.cell.label}: {p}" for p in _cell_problems(folder, cell))
+        logs = [launch.log for launch in record.launches if launch.log]
+        for stored in [*logs, *(cell.unmeasured for cell in record.cells)]:
+            try:
+                for _ in read_blocks(folder, stored):
+                    pass
+            except DamagedRunError as error:
+                yield str(error)
+
+
+def _cell_problems(folder: Path, record: CellRecord) -> Iterator[str]:
+    for check in record.checks if record.finished else [CUT_SHORT]:
+        if check.verdict == "fail":
+            yield f"{check.name}: {check.reason}"
+    try:
+        batches = read_samples(folder, record.samples)
+        indexes = np.fromiter((sample.index for batch in batches for sample in batch), np.int64)
+    except DamagedRunError as error:
+        yield str(error)
+        return
+    load = record.cell.load
+    expected = scheduled_requests(load) if load.rate else load.requests or len(indexes)
+    distinct = len(np.unique(indexes))
+    if (
+        record.client
+        and not record.client.stopped_early
+        and not len(indexes) == distinct == expected
+    ):
+        yield f"{len(indexes)} samples of {distinct} requests are stored, and {expected} were sent"

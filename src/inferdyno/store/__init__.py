@@ -1,0 +1,1 @@
+"""The run folder: a manifest, and raw samples appended as they finish."""

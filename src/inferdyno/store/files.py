@@ -1,0 +1,73 @@
+"""Append-only files, sealed with a checksum when they end."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from inferdyno.errors import DamagedRunError
+from inferdyno.records import Sample, StoredFile
+
+_BLOCK_BYTES = 2**18
+_decode_samples = msgspec.json.Decoder(Sample).decode_lines
+
+
+class AppendedFile:
+    """Closing it writes its checksum into `record`."""
+
+    def __init__(self, folder: Path, relative: str) -> None:
+        self.record = StoredFile(path=relative)
+        (folder / relative).parent.mkdir(exist_ok=True)
+        self._file = (folder / relative).open("xb", buffering=0)
+        self._digest = hashlib.sha256()
+        self._lines = 0
+
+    def append(self, lines: bytes) -> None:
+        while lines:
+            written = self._file.write(lines)
+            self._digest.update(lines[:written])
+            self._lines += lines.count(b"\n", 0, written)
+            lines = lines[written:]
+
+    def __enter__(self) -> "AppendedFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._file:
+            os.fsync(self._file.fileno())
+        self.record.sha256, self.record.lines = self._digest.hexdigest(), self._lines
+
+
+def read_blocks(folder: Path, stored: StoredFile) -> Iterator[bytes]:
+    """Whole lines, a block at a time. At the end it checks them against the seal."""
+    if Path(stored.path).is_absolute() or ".." in Path(stored.path).parts:
+        raise DamagedRunError(f"{stored.path} lies outside the run's folder")
+    digest, lines = hashlib.sha256(), 0
+    try:
+        with (folder / stored.path).open("rb") as file:
+            while block := file.read(_BLOCK_BYTES) + file.readline():
+                digest.update(block)
+                lines += block.count(b"\n")
+                # A kill or a full disk can leave half a line at the end.
+                yield block[: block.rfind(b"\n") + 1]
+    except OSError as error:
+        raise DamagedRunError(f"{stored.path} cannot be read: {error.strerror}") from None
+    if stored.lines not in (None, lines):
+        raise DamagedRunError(f"{stored.path} has {lines} lines, and should have {stored.lines}")
+    if stored.sha256 not in (None, digest.hexdigest()):
+        raise DamagedRunError(f"{stored.path} does not match its checksum")
+
+
+def read_samples(folder: Path, stored: StoredFile) -> Iterator[list[Sample]]:
+    """In batches, so that a million samples are never in memory as objects."""
+    for block in read_blocks(folder, stored):
+        try:
+            yield decode_samples(block)
+        except (ValueError, msgspec.MsgspecError) as error:
+            raise DamagedRunError(f"{stored.path} holds a damaged sample: {error}") from None
+
+
+def decode_samples(lines: bytes) -> list[Sample]:
+    return _decode_samples(lines)

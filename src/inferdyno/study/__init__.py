@@ -1,0 +1,1 @@
+"""Reading a study, checking it, and running it."""

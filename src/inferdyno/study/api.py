@@ -1,0 +1,136 @@
+"""The two ways to measure: a whole study, or one URL."""
+
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from inferdyno.errors import DeploymentError, InputError
+from inferdyno.reporting.export import save_report
+from inferdyno.reporting.model import Report
+from inferdyno.spec import Api, Arrivals, Cache, Study
+from inferdyno.store.folder import REPORT
+from inferdyno.study.progress import OnProgress
+from inferdyno.study.reading import check_study, load_study
+from inferdyno.study.runner import run_study
+from inferdyno.study.tree import Keys, tree_of
+
+RUNS_FOLDER = Path("inferdyno-runs")
+_QUICK_LOOK = {"concurrency": (1, 4, 16), "duration": 10.0}
+_QUICK_LOOK_LIMIT_S = 60.0
+_OPTION_FOR_KEY = {"url": "URL", "headers": "--header"}
+
+
+def run(
+    study: str | Path | Study,
+    out: str | Path | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Launch, measure and stop each deployment, recommend one, and write report.html.
+
+    Run it again on the same folder to resume. Raises InputError before anything starts if the
+    study is wrong. A deployment that fails is in the report, and raises nothing.
+    """
+    checked = load_study(study)
+    folder = Path(out) if out else RUNS_FOLDER / checked.name.replace("/", "-").lstrip(".")
+    result = run_study(checked, folder, "run", on_progress)
+    save_report(result, folder / REPORT)
+    return result
+
+
+def bench(
+    url: str,
+    *,
+    model: str | None = None,
+    tokenizer: str | Path | None = None,
+    api: Api | None = None,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
+    max_output_tokens: int | None = None,
+    cache: Cache | Sequence[Cache] | None = None,
+    seed: int | None = None,
+    concurrency: int | Sequence[int] | str | None = None,
+    rate: float | Sequence[float] | str | None = None,
+    arrivals: Arrivals | None = None,
+    burstiness: float | None = None,
+    max_concurrency: int | None = None,
+    ramp: float | str | None = None,
+    requests: int | Sequence[int] | str | None = None,
+    duration: float | str | None = None,
+    warmup: int | None = None,
+    slo: Mapping[str, float | str] | None = None,
+    usd_per_hour: float | None = None,
+    api_key_env: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    extra_body: Mapping[str, Any] | None = None,
+    ca_bundle: str | Path | None = None,
+    idle_timeout: float | str | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    out: str | Path | None = None,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Measure a server that is already up. The arguments mean what they do in a study.
+
+    A time is seconds, or text with a unit. With no load given it takes a quick look, at
+    concurrency 1, 4 and 16, in about a minute.
+    """
+    sweep: dict[str, object] = {
+        "concurrency": concurrency, "rate": rate, "requests": requests, "duration": duration,
+    }  # fmt: skip
+    quick_look = all(value is None for value in sweep.values())
+    sweep |= _QUICK_LOOK if quick_look else {}
+    sweep |= {
+        "arrivals": arrivals, "burstiness": burstiness, "max_concurrency": max_concurrency,
+        "ramp": ramp, "warmup": warmup,
+    }  # fmt: skip
+    workload = {
+        "api": api, "input_tokens": input_tokens, "output_tokens": output_tokens,
+        "max_output_tokens": max_output_tokens, "cache": cache,
+    }  # fmt: skip
+    deployment = {
+        "url": url or " ", "model": model, "tokenizer": tokenizer, "api_key_env": api_key_env,
+        "headers": headers, "extra_body": extra_body, "ca_bundle": ca_bundle,
+        "price": None if usd_per_hour is None else {"usd_per_hour": usd_per_hour},
+    }  # fmt: skip
+    written = {
+        "name": "bench", "workloads": {"synthetic": workload}, "loads": [sweep], "slo": slo,
+        "seed": seed, "client": {"idle_timeout": idle_timeout, "workers": workers, "ray": ray},
+        "deployments": {"endpoint": deployment},
+    }  # fmt: skip
+    study = check_study(tree_of(written), Path(), lambda keys, _: _option_of(keys))
+    folder = Path(out) if out else _new_bench_folder()
+    try:
+        limit_s = _QUICK_LOOK_LIMIT_S if quick_look else None
+        result = run_study(study, folder, "bench", on_progress, limit_s)
+    except DeploymentError as error:
+        raise InputError(str(error)) from None
+    finally:
+        if not out and [each.name for each in folder.iterdir()] == [".lock"]:
+            (folder / ".lock").unlink()
+            folder.rmdir()
+    return result
+
+
+def _new_bench_folder() -> Path:
+    stem = time.strftime("bench-%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        folder = RUNS_FOLDER / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                break
+        except OSError as error:
+            raise InputError(
+                f"cannot make {folder}: {error.strerror}; name a folder (--out)"
+            ) from None
+    return folder
+
+
+def _option_of(keys: Keys) -> str:
+    names = [key for key in keys if isinstance(key, str)]
+    name = next((each for each in names if each in ("slo", "headers", "extra_body")), names[-1])
+    return _OPTION_FOR_KEY.get(name, f"--{name.replace('_', '-')}")

@@ -1,0 +1,172 @@
+"""A tree into the types of `spec`, collecting every mistake on the way."""
+
+import math
+import numbers
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import msgspec
+
+from inferdyno.errors import suggest
+from inferdyno.study.tree import Keys, Node, key_name
+
+_SECONDS = {
+    **dict.fromkeys(("us", "µs"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
+}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Problem:
+    keys: Keys
+    cause: str
+
+
+class _MistakeError(Exception):
+    pass
+
+
+@dataclass
+class Converter:
+    problems: list[Problem] = field(default_factory=list)
+
+    def convert(self, node: Node, kind: Any, keys: Keys = ()) -> Any:
+        """The value; or None, having added to `problems`."""
+        try:
+            return self._convert(node, kind, keys)
+        except _MistakeError as mistake:
+            self.problems.append(Problem(keys, str(mistake)))
+            return None
+
+    def _convert(self, node: Node, kind: Any, keys: Keys) -> Any:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if kind is Any:
+            return node.plain()
+        if origin in (Union, UnionType):
+            return self._convert(node, next(a for a in arguments if a is not NoneType), keys)
+        if origin is tuple:
+            items = _items(node, split=arguments[0] is not str)
+            return tuple(self.convert(n, arguments[0], (*keys, i)) for i, n in enumerate(items))
+        if origin is dict:
+            return {
+                self.convert(Node(key, text=key), arguments[0], (*keys, key)): self.convert(
+                    child, arguments[1], (*keys, key)
+                )
+                for key, child in _entries(node).items()
+            }
+        if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+            return self._struct(node, kind, keys)
+        if isinstance(node.value, dict | list) or node.value is None:
+            raise _MistakeError(f"expected a single value, found {_found(node)}")
+        if origin is Literal:
+            return _choice(node, arguments)
+        if origin is Annotated:
+            return _number(node, *arguments)
+        return _boolean(node) if kind is bool else node.text or str(node.value)
+
+    def _struct(self, node: Node, kind: type[msgspec.Struct], keys: Keys) -> Any:
+        fields = {each.name: each for each in msgspec.structs.fields(kind)}
+        values, seen = {}, set()
+        for key, child in _entries(node).items():
+            name = key_name(key)
+            if name in seen:
+                self.problems.append(Problem((*keys, key), f"'{name}' is given twice"))
+            elif name not in fields:
+                self.problems.append(Problem((*keys, key), _unknown_key(key, kind)))
+            elif child.value is not None:
+                values[name] = self.convert(child, fields[name].type, (*keys, name))
+            seen.add(name)
+        missing = [name for name, each in fields.items() if each.required and name not in values]
+        if missing:
+            raise _MistakeError(f"'{missing[0]}' is missing")
+        return kind(**{name: value for name, value in values.items() if value is not None})
+
+
+def _unknown_key(key: str, kind: type[msgspec.Struct]) -> str:
+    if ":" in key:
+        return f"unknown key '{key}'; YAML needs a space after the colon"
+    for each in msgspec.structs.fields(kind):
+        if key_name(key) in getattr(each.type, "__struct_fields__", ()):
+            return f"'{key}' belongs under '{each.name}'"
+    return f"unknown key '{key}'; {suggest(key_name(key), kind.__struct_fields__)}"
+
+
+def _entries(node: Node) -> dict[str, Node]:
+    if node.value is not None and not isinstance(node.value, dict):
+        raise _MistakeError(f"expected keys and values, found {_found(node)}")
+    return node.value or {}
+
+
+def _items(node: Node, split: bool) -> list[Node]:
+    """A list; or one value; or, as on a command line, values with commas between them."""
+    if isinstance(node.value, list):
+        items: list[Node] = node.value
+    elif split and isinstance(node.value, str):
+        items = [Node(part.strip(), text=part.strip()) for part in node.value.split(",")]
+    else:
+        return [node]
+    if split and any(re.fullmatch(r"0\d\d", item.text or "") for item in items[1:]):
+        raise _MistakeError("a comma separates values here; write 1024, not 1,024")
+    if split and not items:
+        raise _MistakeError("the list is empty")
+    return items
+
+
+def _choice(node: Node, choices: tuple[str, ...]) -> str:
+    name = key_name(str(node.value))
+    if name not in choices:
+        raise _MistakeError(f"{_found(node)} is not valid here; {suggest(name, choices)}")
+    return name
+
+
+def _boolean(node: Node) -> bool:
+    value = _BOOLEANS.get(str(node.value).lower())
+    if value is None:
+        raise _MistakeError(f"expected true or false, found {_found(node)}")
+    return value
+
+
+def _number(node: Node, kind: type, limits: msgspec.Meta) -> int | float:
+    is_duration = bool(limits.extra and limits.extra.get("duration"))
+    number: float = math.nan
+    if is_duration and node.text is not None:
+        number = _seconds(node.text)
+    elif node.text is not None:
+        with suppress(ValueError):
+            number = int(node.text) if node.text.isdecimal() else float(node.text)
+    elif isinstance(node.value, numbers.Real) and not isinstance(node.value, bool):
+        number = node.value  # type: ignore[assignment]
+    if abs(number) < 1e300 and (kind is float or number == int(number)):
+        with suppress(msgspec.ValidationError):
+            checked: float = msgspec.convert(kind(number), Annotated[kind, limits])
+            return checked
+    if is_duration:
+        raise _MistakeError(f"expected a time above 0 and up to 30 days, found {_found(node)}")
+    least = f"above {limits.gt}" if limits.gt is not None else f"from {limits.ge}"
+    what = "a whole number" if kind is int else "a number"
+    raise _MistakeError(f"expected {what} {least} up to {limits.le:,.0f}, found {_found(node)}")
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([^\d\s.,]*)", text.strip().lower())
+    if not found:
+        raise _MistakeError(f"expected a time such as 30ms, 2s or 5m, found '{text[:60]}'")
+    number, unit = found.groups()
+    if not unit:
+        raise _MistakeError(f"'{text}' needs a unit, as in {number}ms or {number}s")
+    if unit not in _SECONDS:
+        raise _MistakeError(f"unknown unit '{unit}'; {suggest(unit, ('ms', 's', 'm', 'h'))}")
+    return round(float(number) * _SECONDS[unit], 9)
+
+
+def _found(node: Node) -> str:
+    if isinstance(node.value, dict | list):
+        return "keys and values" if isinstance(node.value, dict) else "a list"
+    return "nothing" if node.value is None else f"'{(node.text or str(node.value))[:60]}'"

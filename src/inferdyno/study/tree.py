@@ -1,0 +1,130 @@
+"""YAML as a tree that remembers where each value was written, and how."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from inferdyno.errors import InputError
+
+MAX_BYTES = 2**20
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+_TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    # A dict or list of nodes, or a plain value.
+    value: Any
+    line: int | None = None
+    # A scalar as typed, since YAML reads `on` as true and `1.10` as 1.1.
+    text: str | None = None
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+    def line_of(self, keys: Keys) -> int | None:
+        """The line of the deepest of `keys` that was written."""
+        child = None
+        if keys and isinstance(self.value, dict):
+            child = {key_name(k): v for k, v in self.value.items()}.get(key_name(str(keys[0])))
+            child = self.value.get(keys[0], child)
+        elif keys and isinstance(keys[0], int):
+            child = self.value[keys[0]] if isinstance(self.value, list) else self
+        return (child and child.line_of(keys[1:])) or self.line
+
+
+def key_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def tree_of(value: object) -> Node:
+    if isinstance(value, Mapping):
+        return Node({str(key): tree_of(each) for key, each in value.items()})
+    if isinstance(value, str | PathLike):
+        return Node(str(value), text=str(value))
+    if isinstance(value, Iterable):
+        return Node([tree_of(each) for each in value])
+    return Node(value)
+
+
+def read_yaml(path: Path) -> Node:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        loader = yaml.SafeLoader(data)
+        root = loader.get_single_node()
+        return Node(None) if root is None else _Builder(loader).build(root, 1, 0)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        if "'\\t'" in cause:
+            cause = "a tab is not allowed here; YAML needs spaces"
+        raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {cause}") from None
+    except yaml.YAMLError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}: not UTF-8 text ({cause})") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH}") from None
+
+
+class _Builder:
+    def __init__(self, loader: yaml.SafeLoader) -> None:
+        self._loader = loader
+        self._values = 0
+
+    def build(self, node: yaml.Node, line: int, depth: int) -> Node:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise _error(node, f"more than {MAX_VALUES:,} values, with aliases expanded")
+        if depth > MAX_DEPTH:
+            raise _error(node, f"nested deeper than the limit of {MAX_DEPTH}")
+        if isinstance(node, yaml.MappingNode):
+            return Node(self._mapping(node, depth), line)
+        if isinstance(node, yaml.SequenceNode):
+            return Node([self.build(n, n.start_mark.line + 1, depth + 1) for n in node.value], line)
+        try:
+            typed = node.tag in _TYPED_TAGS
+            value = self._loader.construct_object(node) if typed else node.value
+        except (ValueError, KeyError, IndexError):
+            value = node.value
+        return Node(value, line, node.value)
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _error(key, "a key must be plain text")
+            if key.value in own:
+                raise _error(
+                    key, f"'{key.value}' is given twice, first on line {own[key.value].line}"
+                )
+            child = self.build(value, key.start_mark.line + 1, depth + 1)
+            if key.tag != "tag:yaml.org,2002:merge":
+                own[key.value] = child
+                continue
+            for source in child.value if isinstance(child.value, list) else [child]:
+                if not isinstance(source.value, dict):
+                    raise _error(key, "only a mapping can be merged")
+                merged = source.value | merged
+        return merged | own
+
+
+def _error(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

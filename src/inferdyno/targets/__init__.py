@@ -1,0 +1,1 @@
+"""Where engines run. A target runs things, and knows no engine's flags."""
