@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from inferdyno.metrics.columns import Columns
+from inferdyno.metrics.latency import chunks_an_arrival
 from inferdyno.metrics.summary import Summary
 from inferdyno.records import CellRecord, Check, ClientRecord
 from inferdyno.spec import Deployment
@@ -93,17 +94,22 @@ def _load_reached(evidence: Evidence) -> Finding:
 
 
 def _client_kept_up(evidence: Evidence) -> Finding:
-    client, samples = evidence.client, evidence.samples
+    client, samples, summary = evidence.client, evidence.samples, evidence.summary
     lag = describe(samples.read_lag_us[samples.ok] / 1e3)
-    lag_ms = lag.p95 if lag else 0.0
+    lag_ms = lag.p99 if lag else 0.0
     reason = (
-        f"the busiest worker used {client.cpu_share:.0%} of a core; "
-        f"its reading added at most {lag_ms:,.2f} ms to 95% of TTFTs"
+        f"the busiest worker used {client.cpu_share:.0%} of a core, "
+        f"and added at most {lag_ms:,.2f} ms to 99% of TTFTs"
     )
     # Over a moment, the CPU share is mostly that of setting out.
-    saturated = client.cpu_share >= _SATURATED_CPU and evidence.summary.seconds > 1
-    if saturated or lag_ms > _tolerated_ms(evidence.summary):
+    saturated = client.cpu_share >= _SATURATED_CPU and summary.seconds > 1
+    if saturated or lag_ms > _tolerated_ms(summary):
         return "fail", reason, _MORE_CLIENT
+    # A bundle is the server's doing unless the loop was away for longer than a token takes.
+    merged = 1 - 1 / chunks_an_arrival(samples)
+    if summary.tpot_ms and client.loop_lag_p99_us / 1e3 > summary.tpot_ms.p50 and merged > 0.01:
+        reason += f", but read {merged:.0%} of tokens too late to time, which stretches ITL"
+        return "fail" if merged > _TOLERANCE else "warn", reason, _MORE_CLIENT
     return "pass", reason, None
 
 
@@ -119,7 +125,8 @@ def _prompt_length(evidence: Evidence) -> Finding:
     if mean < 0.9 * asked - 1:
         return "fail", reason, "the server may be cutting prompts: raise its context length"
     if abs(mean - asked) > max(1, 0.01 * asked):
-        return "warn", reason, "ask for more input tokens" if mean > asked else None
+        too_short = asked < (framing or 0)
+        return "warn", reason, "ask for more input tokens than those" if too_short else None
     return "pass", reason, None
 
 

@@ -25,6 +25,8 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     finished_us: int | None = None
     # Between the arrivals that carried tokens.
     gaps_us: list[int] = []
+    # Read several tokens at a time between its first and its last, so it has no gaps.
+    skimmed: bool = False
     # Events that carried tokens: in all, and in the first arrival.
     chunks: int = 0
     first_chunks: int = 1
@@ -57,6 +59,8 @@ class ClientRecord(Record, kw_only=True):
     # The busiest worker's share of one core.
     cpu_share: float
     cpu_s: float
+    # 99% of reads came within this long of the loop's previous look at its sockets.
+    loop_lag_p99_us: int
     workers: int = 1
     hosts: int = 1
     # How far the workers' clocks may disagree. No latency spans two workers.

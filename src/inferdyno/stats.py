@@ -1,17 +1,19 @@
 """Statistics that know nothing of language models."""
 
 import math
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
+Number = TypeVar("Number", float, Values)
 
 CONFIDENCE = 0.95
 # Without an interval, a smaller difference than this counts as noise.
 NOISE = 0.02
+_GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
 class Distribution(msgspec.Struct, frozen=True):
@@ -38,6 +40,11 @@ class Ratio(msgspec.Struct, frozen=True):
     def verdict(self) -> Literal["higher", "lower", "tie"]:
         low, high = self.interval or (self.value / (1 + NOISE), self.value * (1 + NOISE))
         return "higher" if low > 1 else "lower" if high < 1 else "tie"
+
+
+def lot_of(number: Number) -> Number:
+    """A fixed draw from [0, 1) for each whole number, even over any run or stride of them."""
+    return number * _GOLDEN_SECTION % 1
 
 
 def describe(values: NDArray[np.number]) -> Distribution | None:

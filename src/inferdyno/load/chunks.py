@@ -1,6 +1,7 @@
 """The parts of OpenAI's chat and completion objects that a measurement needs."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -69,6 +70,13 @@ class Chunk(_Wire):
 
 
 _decode_strictly = msgspec.json.Decoder(Chunk).decode
+_TEXT_FIELDS = tuple(
+    b'"%s":%s' % (name, space)
+    for name in (b"content", b"text", b"reasoning", b"reasoning_content")
+    for space in (b"", b" ")
+)
+# Printable ASCII without a quote or a backslash stands for itself in a JSON string.
+is_plain_text = re.compile(rb"[ !#-\[\]-~]+").fullmatch
 
 
 def decode_chunk(data: bytes) -> Chunk:
@@ -82,6 +90,23 @@ def decode_chunk(data: bytes) -> Chunk:
         return msgspec.convert(json.loads(data), Chunk, strict=False)
     except (RecursionError, msgspec.MsgspecError) as error:
         raise ValueError(str(error)) from None
+
+
+def frame_around_token(event: bytes, chunk: Chunk) -> tuple[bytes, bytes]:
+    """The bytes before and after the text, in an event that decoded to text and nothing else.
+
+    The same frame around other plain text decodes the same way, so it need not be parsed.
+    Both are empty where that cannot be said.
+    """
+    if chunk.usage is None and chunk.choices and not chunk.choices[0].finish_reason:
+        choice = chunk.choices[0]
+        delta = choice.delta or Delta()
+        text = choice.text or delta.content or delta.reasoning_text()
+        if isinstance(text, str) and is_plain_text(token := text.encode(errors="replace")):
+            before, _, after = event.partition(b'"%s"' % token)
+            if before.endswith(_TEXT_FIELDS) and token + b'"' not in after and b"\\" not in event:
+                return before + b'"', b'"' + after
+    return b"", b""
 
 
 def error_text(body: bytes) -> str:

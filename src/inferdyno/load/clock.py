@@ -33,7 +33,8 @@ class Clock:
     """
 
     __slots__ = (
-        "_floor", "_polled", "_wall_origin", "origin_us", "stamped", "steps", "unstamped", "woke",
+        "_floor", "_polled", "_stepped", "_wall_origin", "origin_us", "stamped", "steps",
+        "unstamped", "woke",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -43,7 +44,7 @@ class Clock:
         self.origin_us = origin_us
         self.steps = self.stamped = self.unstamped = 0
         self._wall_origin = self._measure_wall_origin()
-        self._floor = self._polled = self.woke = self.now()
+        self._floor = self._polled = self._stepped = self.woke = self.now()
 
     def now(self) -> int:
         return monotonic_ns() // 1000 - self.origin_us
@@ -61,7 +62,7 @@ class Clock:
                 self.steps += 1
                 self._wall_origin = wall_origin
                 # Nobody knows on which side of the step the waiting data was stamped.
-                self._floor = self._polled = self.now()
+                self._floor = self._polled = self._stepped = self.now()
 
     def arrival(self, ancillary: Ancillary) -> int:
         """When the data that came with `ancillary` arrived."""
@@ -73,6 +74,13 @@ class Clock:
                 return at
         self.unstamped += 1
         return self.now()
+
+    def arrival_since(self, ancillary: Ancillary, last_read_us: int) -> int:
+        """The same for a socket that was left out of the polls."""
+        floor, self._floor = self._floor, max(last_read_us, self._stepped)
+        at = self.arrival(ancillary)
+        self._floor = floor
+        return at
 
     def _measure_wall_origin(self) -> int:
         """Of a few tries, the one least likely to have been interrupted between the clocks."""

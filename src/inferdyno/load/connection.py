@@ -38,24 +38,9 @@ class Connection:
     """
 
     __slots__ = (
-        "_incoming",
-        "_opening",
-        "_outgoing",
-        "_poller",
-        "_tls",
-        "_unsent",
-        "_watched",
-        "connect_us",
-        "dialed_us",
-        "due_us",
-        "fd",
-        "is_open",
-        "read_lag_us",
-        "reply",
-        "resent",
-        "sock",
-        "uses",
-        "waiting",
+        "_incoming", "_opening", "_outgoing", "_poller", "_tls", "_unsent", "_watched",
+        "connect_us", "dialed_us", "due_us", "fd", "is_open", "read_lag_us", "reply", "resent",
+        "skimmed", "sock", "uses", "waiting",
     )  # fmt: skip
 
     def __init__(self, dialer: Dialer, poller: Poller) -> None:
@@ -65,7 +50,7 @@ class Connection:
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ask_for_stamps(self.sock)
         self.fd = self.sock.fileno()
-        self.is_open = self.resent = False
+        self.is_open = self.resent = self.skimmed = False
         self.uses = self.connect_us = self.dialed_us = 0
         self.read_lag_us: int | None = None
         # The request in flight, if any.
@@ -77,8 +62,7 @@ class Connection:
         self._unsent: memoryview | None = None
         self._opening = self._open(dialer, address)
         self._poller = poller
-        self._watched = READ
-        poller.register(self.fd, READ)
+        self._watched = 0
 
     def continue_opening(self) -> bool:
         """Call once to begin, and again whenever the socket is ready. True once open."""
@@ -138,13 +122,30 @@ class Connection:
 
     def close(self) -> None:
         self._opening = iter(())
-        self._poller.unregister(self.fd)
+        self.pause()
         self.sock.close()
 
+    def pause(self) -> None:
+        """Leave the poller, until `resume`."""
+        self._watch(0)
+
+    def resume(self) -> None:
+        self._watch(self._watched or READ)
+
+    @property
+    def is_paused(self) -> bool:
+        return not self._watched
+
     def _watch(self, events: int) -> None:
-        if events != self._watched:
-            self._watched = events
+        before, self._watched = self._watched, events
+        if events == before:
+            return
+        if not events:
+            self._poller.unregister(self.fd)
+        elif before:
             self._poller.modify(self.fd, events)
+        else:
+            self._poller.register(self.fd, events)
 
     def _open(self, dialer: Dialer, address: Any) -> Iterator[bool]:
         """Yields False each time that it has to wait for the socket."""

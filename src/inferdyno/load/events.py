@@ -14,7 +14,7 @@ class EventParser:
         self._name = b""
         self._after_cr = False
         self._first_line = True
-        # While true, a whole event may be handled without passing through `feed`.
+        # While true, a whole event may bypass `feed`.
         self.between_events = False
 
     def feed(self, piece: bytes) -> list[tuple[bytes, bytes]]:

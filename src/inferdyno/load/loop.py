@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,14 +13,17 @@ from inferdyno.load.pacers import Times
 from inferdyno.load.poller import READ, open_poller
 from inferdyno.load.reply import Reading
 from inferdyno.load.request import Request
+from inferdyno.load.skimmer import MOST_READS_A_SECOND
 from inferdyno.load.transport import Transport
 from inferdyno.records import ClientRecord, Sample
 
 FAILURES_BEFORE_STOPPING = 10
 _NEVER = 2**62
+_ADAPT_EVERY_US = 10_000
 _HAND_OVER_EVERY_US = 20_000
 _EXPIRE_EVERY_US = 200_000
 _LONGEST_NAP_US = 1000
+_LAG_STEP_US = 100
 _BUILD_SLICE_US = 250
 _READS_BETWEEN_SENDS = 32
 _OPENING_AT_ONCE = 64
@@ -68,6 +72,7 @@ class LoadLoop:
         self._stopped_early = False
         self._finished: list[Sample] = []
         self._nap_us = 0
+        self._reads_by_lag: Counter[int] = Counter()
 
     def prepare(self) -> None:
         """Build requests and open connections, before the clock starts."""
@@ -98,7 +103,7 @@ class LoadLoop:
         time.sleep(max(0, origin_us - monotonic_us()) / 1e6)
         clock.start_at(origin_us)
         cpu_before = time.process_time()
-        transport.reads = reads_before = handed_over_us = expired_us = 0
+        transport.reads = reads_before = counted_us = handed_over_us = expired_us = 0
         self._send_due()
         while self._in_flight or self._sending:
             sent_before = self._sent
@@ -107,9 +112,12 @@ class LoadLoop:
                 transport.serve(ready[start : start + _READS_BETWEEN_SENDS])
                 self._send_due()
             now = clock.woke
+            transport.skim(now)
+            if now - counted_us >= _ADAPT_EVERY_US:
+                self._adapt(transport.reads - reads_before, now - counted_us)
+                reads_before, counted_us = transport.reads, now
             if now - handed_over_us >= _HAND_OVER_EVERY_US:
-                self._choose_nap(transport.reads - reads_before, now - handed_over_us)
-                reads_before, handed_over_us = transport.reads, now
+                handed_over_us = now
                 self._hand_over(hand_over)
                 if any(fd == control_fd for fd, _ in ready):
                     on_control()
@@ -124,6 +132,7 @@ class LoadLoop:
             clock="kernel" if KERNEL_STAMPS and clock.unstamped <= clock.stamped else "monotonic",
             cpu_share=round(cpu_s / max(clock.now() / 1e6, 1e-3), 3),
             cpu_s=round(cpu_s, 4),
+            loop_lag_p99_us=self._lag_p99_us(),
             clock_steps=clock.steps,
             built_late=self._requests.built_late,
             stopped_early=self._stopped_early,
@@ -142,6 +151,8 @@ class LoadLoop:
         clock = self._clock
         woke, now = clock.woke, clock.now()
         free_us = self._free_us(now)
+        # A resting stream is in no hurry, unless several are overdue.
+        free_us = min(free_us, self._transport.skimmer.next_due_us + 2 * _LONGEST_NAP_US - now)
         # Kernel stamps make a nap harmless, and one wake-up for many reads is far cheaper.
         nap_us = min(self._nap_us - (now - woke), free_us)
         if free_us < 1000 and clock.stamped:
@@ -156,14 +167,26 @@ class LoadLoop:
         timeout_s = max(0.0, min(free_us, _HAND_OVER_EVERY_US) // 1000 / 1e3 - 1e-6)
         ready = self._poller.poll(timeout_s, len(self._transport.pool.by_fd) + 1)
         clock.after_poll()
+        self._reads_by_lag[self._transport.away_us // _LAG_STEP_US] += len(ready)
         return ready
+
+    def _lag_p99_us(self) -> int:
+        allowed = self._reads_by_lag.total() // 100
+        for step, reads in sorted(self._reads_by_lag.items(), reverse=True):
+            if (allowed := allowed - reads) < 0:
+                return (step + 1) * _LAG_STEP_US
+        return 0
 
     def _free_us(self, now: int) -> int:
         return self._next_start_us - now if self._in_flight < self._max_in_flight else _NEVER
 
-    def _choose_nap(self, reads: int, elapsed_us: int) -> None:
-        """A tenth of a stream's gap between tokens, so that two rarely share a read."""
-        nap_us = min(_LONGEST_NAP_US, self._in_flight * elapsed_us // (10 * reads)) if reads else 0
+    def _adapt(self, reads: int, elapsed_us: int) -> None:
+        transport = self._transport
+        if reads * 1e6 > MOST_READS_A_SECOND * elapsed_us:
+            transport.skimmer.shed_load(transport.pool.by_fd.values(), self._clock.woke)
+        # A tenth of a stream's gap between tokens, so that two rarely share a read.
+        watched = self._in_flight - transport.skimmer.resting
+        nap_us = min(_LONGEST_NAP_US, watched * elapsed_us // (10 * reads)) if reads else 0
         worthwhile = nap_us * reads >= 4 * elapsed_us
         self._nap_us = nap_us if worthwhile and self._clock.stamped else 0
 

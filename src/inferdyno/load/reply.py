@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 import httptools
 
-from inferdyno.load.chunks import Chunk, Delta, Usage, decode_chunk, error_text
+from inferdyno.load.chunks import (
+    Chunk,
+    Delta,
+    Usage,
+    decode_chunk,
+    error_text,
+    frame_around_token,
+    is_plain_text,
+)
 from inferdyno.load.events import EventParser
 from inferdyno.load.request import Request
 from inferdyno.records import Sample
@@ -18,6 +26,7 @@ _NORMAL_FINISHES = frozenset(
 )
 # No engine drafts this many tokens a step: more in a chunk means that a parser held them back.
 _HELD_TOKENS_A_CHUNK = 12
+_NO_CHUNK = Chunk()
 
 
 @dataclass(frozen=True)
@@ -34,36 +43,11 @@ class Reply:
     """Feed it until `complete`, or tell it why no more will come; then take its `sample`."""
 
     __slots__ = (
-        "_answer_us",
-        "_body",
-        "_chunks",
-        "_done",
-        "_events",
-        "_finish_reason",
-        "_finished_us",
-        "_first_chunks",
-        "_first_tokens",
-        "_first_us",
-        "_framed",
-        "_gaps",
-        "_last_us",
-        "_message",
-        "_parser",
-        "_reading",
-        "_reasoned",
-        "_status",
-        "_streamed",
-        "_text",
-        "_usage",
-        "_used_tools",
-        "at_us",
-        "bytes_read",
-        "complete",
-        "error",
-        "has_news",
-        "keep_alive",
-        "request",
-        "sent_us",
+        "_after_token", "_answer_us", "_before_token", "_body", "_done", "_events",
+        "_finish_reason", "_finished_us", "_first_chunks", "_first_tokens", "_first_us", "_framed",
+        "_gaps", "_last_chunk", "_last_us", "_message", "_parser", "_reading", "_reasoned",
+        "_status", "_streamed", "_text", "_usage", "_used_tools", "at_us", "bytes_read", "chunks",
+        "complete", "error", "has_news", "keep_alive", "request", "sent_us",
     )  # fmt: skip
 
     def __init__(self, request: Request, sent_us: int, reading: Reading) -> None:
@@ -82,15 +66,17 @@ class Reply:
         self._streamed: bool | None = None
         self._body = bytearray()
         self._message: str | None = None
-        self._text: list[str] | None = [] if reading.keep_text else None
+        self._text: list[bytes] | None = [] if reading.keep_text else None
         self._gaps: list[int] = []
-        self._chunks = self._first_chunks = self._last_us = 0
+        self.chunks = self._first_chunks = self._last_us = 0
         self._first_us: int | None = None
         self._answer_us: int | None = None
         self._finished_us: int | None = None
         self._first_tokens: int | None = None
         self._finish_reason: str | None = None
         self._usage: Usage | None = None
+        self._last_chunk = _NO_CHUNK
+        self._before_token = self._after_token = b""
 
     def feed(self, data: bytes, at_us: int) -> None:
         self.at_us = at_us
@@ -135,8 +121,18 @@ class Reply:
         return self._first_chunks > 1
 
     @property
+    def answered(self) -> bool:
+        return self._answer_us is not None
+
+    @property
+    def chunk_gap_us(self) -> int:
+        """The mean so far, or 0 before there is one."""
+        later = self.chunks - self._first_chunks
+        return (self._last_us - (self._first_us or 0)) // later if later else 0
+
+    @property
     def progressed_us(self) -> int:
-        return self._last_us if self._chunks else self.sent_us
+        return self._last_us if self.chunks else self.sent_us
 
     # httptools calls the `on_` methods.
 
@@ -155,15 +151,14 @@ class Reply:
                 self._streamed = False
 
     def on_body(self, piece: bytes) -> None:
-        if (
-            self._events.between_events
-            and piece.find(b"\n") == len(piece) - 2
-            and piece[-1] == 10
-            and piece[:6] == b"data: "
-            and 13 not in piece
-        ):  # Nearly every piece is one plain event.
-            self._on_event(b"", piece[6:-2])
-            return
+        # Nearly every piece is the previous event with another token in it.
+        before = self._before_token
+        if before and piece.startswith(before) and piece.endswith(self._after_token):
+            token = piece[len(before) : -len(self._after_token)]
+            if is_plain_text(token):
+                self._on_tokens(token, None)
+                return
+        self._before_token = b""
         if self._streamed is None and (opening := piece.lstrip()[:1]):
             # The body tells more truly than the content type, which gateways rewrite.
             self._streamed = opening not in (b"{", b"[", b"<")
@@ -171,8 +166,7 @@ class Reply:
             if self._body:
                 piece = bytes(self._body) + piece
                 self._body.clear()
-            for name, data in self._events.feed(piece):
-                self._on_event(name, data)
+            self._on_events(piece)
         elif self._status < 300 or len(self._body) < _MAX_ERROR_BYTES:
             self._body += piece
 
@@ -188,6 +182,15 @@ class Reply:
         elif self._streamed is False:
             self._on_event(b"", bytes(self._body))
 
+    def _on_events(self, piece: bytes) -> None:
+        was_between_events, chunks = self._events.between_events, self.chunks
+        events = self._events.feed(piece)
+        for name, data in events:
+            self._on_event(name, data)
+        one_whole_event = was_between_events and self._events.between_events and len(events) == 1
+        if one_whole_event and self.chunks > chunks > 0 and not self.settled:
+            self._before_token, self._after_token = frame_around_token(piece, self._last_chunk)
+
     def _on_event(self, name: bytes, data: bytes) -> None:
         if self._done or self.error:
             return
@@ -198,7 +201,7 @@ class Reply:
             self._fail("stream_error", error_text(data))
             return
         try:
-            chunk = decode_chunk(data)
+            chunk = self._last_chunk = decode_chunk(data)
         except ValueError as problem:
             if data.strip() and name in (b"", b"message"):
                 self._fail("malformed_event", f"{problem}: {data[:2000].decode(errors='replace')}")
@@ -217,7 +220,7 @@ class Reply:
                 if self._answer_us is None:
                     self._answer_us = self.at_us
                     self._reasoned |= bool(delta and delta.reasoning_text())
-                self._on_tokens(text, chunk)
+                self._on_tokens(text.encode(errors="replace"), chunk.usage)
             elif delta is not None:
                 self._on_other_channels(delta, chunk)
             if choice.finish_reason and self._finish_reason is None:
@@ -230,19 +233,19 @@ class Reply:
         if (tools or answer) and self._answer_us is None:
             self._answer_us = self.at_us
         if text := reasoning + answer + tools:
-            self._on_tokens(text, chunk)
+            self._on_tokens(text.encode(errors="replace"), chunk.usage)
 
-    def _on_tokens(self, text: str, chunk: Chunk) -> None:
+    def _on_tokens(self, text: bytes, usage: Usage | None) -> None:
         at_us = self.at_us
-        if self._chunks and at_us > self._last_us:
+        if self.chunks and at_us > self._last_us:
             self._gaps.append(at_us - self._last_us)
             self._last_us = at_us
         elif not self._gaps:
             self._first_us = self._last_us = at_us
             self._first_chunks += 1
             self.has_news = True
-            self._first_tokens = (chunk.usage and chunk.usage.completion_tokens) or None
-        self._chunks += 1
+            self._first_tokens = usage.completion_tokens or None if usage else None
+        self.chunks += 1
         if self._text is not None:
             self._text.append(text)
 
@@ -267,9 +270,9 @@ class Reply:
         sample.finished_us = self._finished_us
         sample.finish_reason = self._finish_reason
         estimated = self._count_tokens(sample)
-        if self._streamed and self._chunks:
+        if self._streamed and self.chunks:
             self._time_tokens(sample)
-        elif self._chunks:
+        elif self.chunks:
             sample.warnings += ("not_streamed",)
         self._judge(sample.output_tokens, estimated)
         if self.error:
@@ -293,34 +296,34 @@ class Reply:
         return not (usage.completion_tokens and usage.prompt_tokens)
 
     def _estimate_output_tokens(self) -> int:
-        text = "".join(self._text or ())
+        text = b"".join(self._text or ()).decode()
         if self._reading.count_tokens and text:
-            return max(self._chunks, self._reading.count_tokens(text))
-        return max(self._chunks, len(text.split()))
+            return max(self.chunks, self._reading.count_tokens(text))
+        return max(self.chunks, len(text.split()))
 
     def _time_tokens(self, sample: Sample) -> None:
         sample.first_token_us = self._first_us
         sample.last_token_us = self._last_us
         sample.gaps_us = self._gaps
-        sample.chunks = self._chunks
+        sample.chunks = self.chunks
         sample.first_chunks = self._first_chunks
         sample.first_tokens = self._first_tokens
-        sample.answered = self._answer_us is not None
+        sample.answered = self.answered
         if self._answer_us != self._first_us:
             sample.first_answer_us = self._answer_us
         details = self._usage and self._usage.completion_tokens_details
         if details and details.reasoning_tokens and not self._reasoned:
-            unseen = sample.output_tokens - self._chunks
+            unseen = sample.output_tokens - self.chunks
             sample.hidden_tokens = max(0, min(details.reasoning_tokens, unseen))
             if sample.hidden_tokens:
                 sample.warnings += ("reasoning_hidden",)
         streamed_tokens = sample.output_tokens - sample.hidden_tokens
-        if self._used_tools and streamed_tokens > _HELD_TOKENS_A_CHUNK * self._chunks:
+        if self._used_tools and streamed_tokens > _HELD_TOKENS_A_CHUNK * self.chunks:
             sample.warnings += ("tool_calls_held",)
 
     def _judge(self, output_tokens: int, estimated: bool) -> None:
         wanted = self.request.fixed_output_tokens or 0
-        if not self._chunks:
+        if not self.chunks:
             self._fail("empty_response", "the reply held no token")
         elif self._finish_reason is None:
             self._fail("truncated", "the reply ended without a finish_reason")

@@ -5,11 +5,12 @@ import ssl
 from collections.abc import Callable
 
 from inferdyno.load.clock import Clock, monotonic_us
-from inferdyno.load.connection import Connection, Dialer
+from inferdyno.load.connection import READ_BYTES, Connection, Dialer
 from inferdyno.load.poller import WRITE, Poller
 from inferdyno.load.pool import Pool
 from inferdyno.load.reply import Reading, Reply
 from inferdyno.load.request import Request
+from inferdyno.load.skimmer import Skimmer
 from inferdyno.records import Sample
 
 _CONNECT_TIMEOUT_US = 30_000_000
@@ -21,6 +22,7 @@ _STALE_AFTER_US = 500_000
 _LINGER_US = 1_000_000
 # Keep-alive comments put off the idle time-out, but only this many times over.
 _PINGS_WITHOUT_TOKENS = 10
+_SKIMS_AT_ONCE = 16
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -36,6 +38,7 @@ class Transport:
         on_sample: Callable[[Sample], None],
     ) -> None:
         self.pool = Pool(dialer, poller)
+        self.skimmer = Skimmer()
         self.reads = 0
         # How long the loop was away from its poll, before the latest one.
         self.away_us = 0
@@ -78,17 +81,33 @@ class Transport:
             except OSError:
                 self._lost(connection, reply, reset=True)
                 continue
-            if reply.has_news:
-                reply.has_news = False
-                if connection.read_lag_us is None:
-                    connection.read_lag_us = self._read_lag(reply, stamped=bool(stamp))
-                if reply.complete:
-                    reply.keep_alive &= not closed
-                    self._finish(connection, reply)
-                    continue
-            if closed:
-                self._lost(connection, reply, connection.was_reset())
+            if reply.has_news or closed:
+                self._take_news(connection, reply, bool(stamp), closed)
         self.reads += len(ready)
+
+    def skim(self, now: int) -> None:
+        """Read a few of the resting streams that are due."""
+        for _ in range(_SKIMS_AT_ONCE):
+            if self.skimmer.next_due_us > now:
+                return
+            connection, reply = self.skimmer.take_next()
+            chunks, closed, more = reply.chunks, False, True
+            try:
+                while more and not (closed or reply.complete):
+                    data, stamp, closed = connection.read()
+                    if data:
+                        reply.feed(data, self._clock.arrival_since(stamp, reply.at_us))
+                    more = len(data) > READ_BYTES // 2
+            except OSError:
+                self._lost(connection, reply, reset=True)
+                continue
+            if reply.complete or closed:
+                connection.resume()
+                self._take_news(connection, reply, True, closed)
+            elif reply.chunks == chunks:
+                connection.resume()  # It has stalled, so its end can no longer be foreseen.
+            else:
+                self.skimmer.rest(connection, reply, now)
 
     def expire(self, idle_timeout_us: int) -> None:
         now = self._clock.now()
@@ -101,7 +120,7 @@ class Transport:
         shortest_us = min(idle_timeout_us, _LINGER_US)
         for connection in list(self.pool.by_fd.values()):
             reply = connection.reply
-            if reply is None or polled - reply.progressed_us <= shortest_us:
+            if reply is None or polled - reply.progressed_us <= shortest_us or connection.is_paused:
                 continue
             if reply.settled or polled - reply.at_us > idle_timeout_us:
                 message = f"nothing came for {idle_timeout_us / 1e6:g} s"
@@ -111,6 +130,18 @@ class Transport:
                 continue
             reply.give_up("timeout", message, now)
             self._finish(connection, reply)
+
+    def _take_news(self, connection: Connection, reply: Reply, stamped: bool, closed: bool) -> None:
+        reply.has_news = False
+        if connection.read_lag_us is None:
+            connection.read_lag_us = self._read_lag(reply, stamped)
+        if reply.complete:
+            reply.keep_alive &= not closed
+            self._finish(connection, reply)
+        elif closed:
+            self._lost(connection, reply, connection.was_reset())
+        else:
+            self.skimmer.consider(connection, reply, reply.at_us)
 
     def _read_lag(self, reply: Reply, stamped: bool) -> int:
         """A stamp is that of a read's last segment, so it is exact for a lone first chunk."""
@@ -206,6 +237,9 @@ class Transport:
             sample.read_lag_us = connection.read_lag_us or 0
         if connection.uses == 1:
             sample.connect_us = connection.connect_us
+        if connection.skimmed:
+            sample.skimmed, sample.gaps_us, connection.skimmed = True, [], False
+        self.skimmer.learn(sample)
         if connection.resent:
             sample.warnings += ("reconnected",)
         connection.reply = None

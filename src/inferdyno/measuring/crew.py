@@ -16,6 +16,7 @@ from inferdyno.host import usable_cores
 from inferdyno.load.clock import monotonic_us
 from inferdyno.load.pacers import scheduled_requests
 from inferdyno.load.route import is_loopback
+from inferdyno.load.skimmer import MOST_READS_A_SECOND
 from inferdyno.measuring import messages
 from inferdyno.measuring.links import Link, ProcessLink
 from inferdyno.measuring.messages import Done, Failed, Job, Ping, Pong, Ready, Samples, Start
@@ -25,9 +26,7 @@ from inferdyno.spec import Client, Load
 
 _TICK_S = 0.1
 _PINGS = 8
-# Leaves one worker about half idle on a current server core (docs/performance.md).
-_READS_A_SECOND_A_WORKER = 100_000
-_READS_A_REQUEST_COSTS = 15
+_READS_A_REQUEST_COSTS = 8
 
 _Expected = TypeVar("_Expected", Pong, Ready, Done)
 
@@ -72,7 +71,7 @@ class Crew:
             reads_per_s = requests_per_s * (pace.output_tokens + _READS_A_REQUEST_COSTS)
             # A server on this machine needs cores too.
             cores = usable_cores() // 2 if is_loopback(host) else usable_cores() - 1
-            wanted = min(math.ceil(reads_per_s / _READS_A_SECOND_A_WORKER), cores)
+            wanted = min(math.ceil(reads_per_s / MOST_READS_A_SECOND), cores)
         shares = load.concurrency or min(scheduled_requests(load), load.max_concurrency or wanted)
         return max(1, min(wanted, shares))
 
@@ -191,6 +190,7 @@ def _combine(records: list[ClientRecord], clocks: list[_ClockReading]) -> Client
         clock="kernel" if all(record.clock == "kernel" for record in records) else "monotonic",
         cpu_share=max(record.cpu_share for record in records),
         cpu_s=sum(record.cpu_s for record in records),
+        loop_lag_p99_us=max(record.loop_lag_p99_us for record in records),
         workers=len(records),
         hosts=len({clock.host for clock in clocks}),
         clock_doubt_us=max(clock.round_trip_us for clock in clocks) if len(clocks) > 1 else 0,

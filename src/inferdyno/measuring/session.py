@@ -19,6 +19,8 @@ from inferdyno.workloads.prompts import PromptSet, output_cap
 
 _DEFAULT_WARMUP_REQUESTS = 8
 _DEFAULT_WARMUP_TOKENS = 16
+# transformers does not cache the prompt of a request that ends at its first token.
+_PRIMING_TOKENS = 4
 _OPEN_LOOP_WAVE = 8
 _GUESSED_TOKEN_S = 0.01
 
@@ -107,7 +109,7 @@ class Session:
         self.watcher.doing("priming the cache")
         count = min(_wave(job.load), job.load.requests or _wave(job.load))
         prompts = replace(job.prompts, cycle=count)
-        priming = replace(prompts, output_limit=1)
+        priming = replace(prompts, output_limit=_PRIMING_TOKENS)
         one_by_one = Load(concurrency=1, requests=count)
         self._run_unmeasured(replace(job, prompts=priming, load=one_by_one), unmeasured)
         return replace(job, prompts=prompts)

@@ -26,6 +26,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Columns:
+    index: Values
     sent_us: Values
     ended_us: Values
     due_us: Values
@@ -42,11 +43,12 @@ class Columns:
     hidden_tokens: Values
     connect_us: Values
     read_lag_us: Values
-    answered: Values
 
     ok: Mask
+    answered: Mask
     estimated: Mask
     tool_calls_held: Mask
+    skimmed: Mask
     arrivals: Values
     # Of all successful requests together.
     gaps_us: NDArray[np.uint32]
@@ -56,21 +58,27 @@ class Columns:
         return len(self.ok)
 
 
-_COPIED = [each.name for each in fields(Columns) if each.name in Sample.__struct_fields__]
-_COPIED.remove("gaps_us")
+_FLAGS = ("ok", "estimated", "tool_calls_held", "skimmed", "answered")
+_COPIED = [
+    each.name
+    for each in fields(Columns)
+    if each.name in Sample.__struct_fields__ and each.name not in (*_FLAGS, "gaps_us")
+]
 _LONGEST_GAP_US = 2**32 - 1
 
 
 def to_columns(batches: Iterable[list[Sample]]) -> Columns:
     # Arrays grow in place, where a list of pieces would need twice the memory to join.
     numbers = {name: array("d") for name in (*_COPIED, "arrivals")}
-    flags = {name: bytearray() for name in ("ok", "estimated", "tool_calls_held")}
+    flags = {name: bytearray() for name in _FLAGS}
     gaps, tally = array("I"), Tally()
     for batch in batches:
         for name in _COPIED:
             numbers[name].frombytes(_floats(list(map(attrgetter(name), batch))))
         numbers["arrivals"].frombytes(_floats([len(each.gaps_us) + 1 for each in batch]))
         flags["ok"].extend([each.error is None for each in batch])
+        flags["answered"].extend([each.answered for each in batch])
+        flags["skimmed"].extend([each.skimmed for each in batch])
         flags["estimated"].extend(["tokens_estimated" in each.warnings for each in batch])
         flags["tool_calls_held"].extend(["tool_calls_held" in each.warnings for each in batch])
         of_successes = chain.from_iterable([each.gaps_us for each in batch if not each.error])

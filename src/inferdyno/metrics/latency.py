@@ -1,10 +1,11 @@
 """The figures of each single request: one formula a function, NaN where undefined."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inferdyno.metrics.columns import Columns, Mask
 from inferdyno.spec import Cache
-from inferdyno.stats import Values
+from inferdyno.stats import Values, lot_of
 
 # A gateway's 4 KB buffer holds about this many events.
 _BUFFERED_CHUNKS = 16
@@ -37,7 +38,27 @@ def from_due_ms(samples: Columns, latency_ms: Values) -> Values:
 def tpot_ms(samples: Columns) -> Values:
     later_tokens = _streamed_tokens(samples) - first_arrival_tokens(samples)
     measurable = (later_tokens > 0) & ~is_buffered(samples) & ~samples.tool_calls_held
-    return _divide(_decode_us(samples) / 1e3, later_tokens, measurable & (samples.arrivals > 1))
+    return _divide(_decode_us(samples) / 1e3, later_tokens, measurable & (_decode_us(samples) > 0))
+
+
+def read_token_by_token(samples: Columns) -> Mask:
+    """The successful requests that ITL comes from: all, or a fair draw if any were skimmed."""
+    lots = lot_of(samples.index)
+    fair: Mask = samples.ok & (lots < lots[samples.skimmed].min(initial=1.0))
+    return fair
+
+
+def itl_us(samples: Columns) -> NDArray[np.uint32]:
+    if not samples.skimmed.any():
+        return samples.gaps_us
+    gaps_each = (samples.arrivals[samples.ok] - 1).astype(np.int64)
+    return samples.gaps_us[np.repeat(read_token_by_token(samples)[samples.ok], gaps_each)]
+
+
+def chunks_an_arrival(samples: Columns) -> float:
+    """Above 1, events came in bundles, or the client read them late."""
+    paced = read_token_by_token(samples) & (samples.chunks > 0) & ~is_buffered(samples)
+    return float(samples.chunks[paced].sum() / samples.arrivals[paced].sum()) if paced.any() else 1
 
 
 def first_arrival_tokens(samples: Columns) -> Values:

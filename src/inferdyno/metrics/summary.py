@@ -47,6 +47,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     first_answer_ms: Distribution | None
     tpot_ms: Distribution | None
     itl_ms: Distribution | None
+    # Fewer than the successful requests where the client skimmed some streams.
+    itl_requests: int
     e2e_ms: Distribution | None
     decode_tokens_per_s: Distribution | None
     prefill_tokens_per_s: Distribution | None
@@ -95,7 +97,8 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         ttft_ms=of_successes(ttft),
         first_answer_ms=of_successes(latency.first_answer_ms(samples)),
         tpot_ms=of_successes(tpot),
-        itl_ms=_in_ms(describe(samples.gaps_us)),
+        itl_ms=_in_ms(describe(latency.itl_us(samples))),
+        itl_requests=int(latency.read_token_by_token(samples).sum()),
         e2e_ms=of_successes(e2e),
         decode_tokens_per_s=of_successes(1e3 / tpot),
         prefill_tokens_per_s=(
@@ -117,11 +120,9 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
 
 def _stream_warnings(samples: Columns) -> list[str]:
     streamed = samples.ok & (samples.chunks > 0)
-    buffered = latency.is_buffered(samples)
-    if buffered[streamed].sum() > _NOTABLE_SHARE * streamed.sum():
+    if latency.is_buffered(samples)[streamed].sum() > _NOTABLE_SHARE * streamed.sum():
         return ["stream_buffered"]
-    rest = streamed & ~buffered
-    if samples.chunks[rest].sum() > _BUNDLED_CHUNKS_AN_ARRIVAL * samples.arrivals[rest].sum():
+    if latency.chunks_an_arrival(samples) > _BUNDLED_CHUNKS_AN_ARRIVAL:
         return ["stream_bundled"]
     return []
 

@@ -17,6 +17,7 @@ _WARNINGS = {
     "reasoning_hidden": "reasoning was counted and not streamed: it is in TTFT, and not in TPOT",
     "tool_calls_held": "a parser held tool calls back: TTFT is late, and there is no decode speed",
 }
+_ITL_SAMPLED = "at the highest token rates ITL comes from a fair draw of the requests"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
                 caveats.setdefault((result.deployment, check.name), text)
             elif check.verdict == "unproved" and check.name == "cache_state":
                 caveats[result.deployment, check.name] = f"cache state unproved: {check.reason}"
+        if result.itl_requests < result.requests.ok:
+            caveats[result.deployment, "itl"] = _ITL_SAMPLED
         for code in result.warnings:
             caveats[result.deployment, code] = f"{code}: {_WARNINGS.get(code, '')}"
     alike: dict[str, list[str]] = {}
