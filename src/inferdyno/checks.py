@@ -109,7 +109,8 @@ def _client_kept_up(evidence: Evidence) -> Finding:
     merged = 1 - 1 / chunks_an_arrival(samples)
     if summary.tpot_ms and client.loop_lag_p99_us / 1e3 > summary.tpot_ms.p50 and merged > 0.01:
         reason += f", but read {merged:.0%} of tokens too late to time, which stretches ITL"
-        return "fail" if merged > _TOLERANCE else "warn", reason, _MORE_CLIENT
+        # In a short cell, one pause of the scheduler can do that much.
+        return "fail" if merged * samples.chunks.sum() > 100 else "warn", reason, _MORE_CLIENT
     return "pass", reason, None
 
 

@@ -28,14 +28,11 @@ def ask_for_stamps(sock: socket.socket) -> None:
 class Clock:
     """Microseconds since `origin_us` on the monotonic clock.
 
-    The kernel stamps data on the wall clock, which can be stepped at any moment. So a stamp
-    counts only if it falls between the previous poll and now, as a true one must.
+    The kernel stamps data on the wall clock, which can be stepped at any moment. So each read
+    compares the two clocks, and a stamp counts only if it falls between the last step and now.
     """
 
-    __slots__ = (
-        "_floor", "_polled", "_stepped", "_wall_origin", "origin_us", "stamped", "steps",
-        "unstamped", "woke",
-    )  # fmt: skip
+    __slots__ = ("_stepped", "_wall_origin", "origin_us", "stamped", "steps", "unstamped", "woke")
 
     def __init__(self) -> None:
         self.start_at(monotonic_us())
@@ -44,43 +41,31 @@ class Clock:
         self.origin_us = origin_us
         self.steps = self.stamped = self.unstamped = 0
         self._wall_origin = self._measure_wall_origin()
-        self._floor = self._polled = self._stepped = self.woke = self.now()
+        # `woke` is when the loop last came back from its poll.
+        self._stepped = self.woke = self.now()
 
     def now(self) -> int:
         return monotonic_ns() // 1000 - self.origin_us
 
-    def before_poll(self) -> int:
-        self._floor = self._polled
-        self._polled = self.now()
-        return self._polled
-
-    def after_poll(self) -> None:
-        self.woke = now = self.now()
-        if abs(time_ns() // 1000 - now - self._wall_origin) > _STEP_US:
-            wall_origin = self._measure_wall_origin()
-            if abs(wall_origin - self._wall_origin) > _STEP_US:
-                self.steps += 1
-                self._wall_origin = wall_origin
-                # Nobody knows on which side of the step the waiting data was stamped.
-                self._floor = self._polled = self._stepped = self.now()
-
     def arrival(self, ancillary: Ancillary) -> int:
-        """When the data that came with `ancillary` arrived."""
+        """When the data that was just read with `ancillary` arrived."""
+        now = monotonic_ns() // 1000 - self.origin_us
         if ancillary:
+            if not -_STEP_US < time_ns() // 1000 - now - self._wall_origin < _STEP_US:
+                self._allow_for_a_step(now)
             seconds, microseconds = _unpack(ancillary[0][2])
             at: int = seconds * 1_000_000 + microseconds - self._wall_origin
-            if self._floor <= at and (at <= self.woke or at <= self.now()):
+            if self._stepped <= at <= now:
                 self.stamped += 1
                 return at
         self.unstamped += 1
-        return self.now()
+        return now
 
-    def arrival_since(self, ancillary: Ancillary, last_read_us: int) -> int:
-        """The same for a socket that was left out of the polls."""
-        floor, self._floor = self._floor, max(last_read_us, self._stepped)
-        at = self.arrival(ancillary)
-        self._floor = floor
-        return at
+    def _allow_for_a_step(self, now: int) -> None:
+        wall_origin = self._measure_wall_origin()
+        if abs(wall_origin - self._wall_origin) >= _STEP_US:
+            self.steps += 1
+            self._wall_origin, self._stepped = wall_origin, now
 
     def _measure_wall_origin(self) -> int:
         """Of a few tries, the one least likely to have been interrupted between the clocks."""

@@ -162,11 +162,11 @@ class LoadLoop:
             free_us -= nap_us
         if self._requests.has_room and self._sending:
             free_us = min(free_us, 1000)
-        self._transport.away_us = clock.before_poll() - woke
+        self._transport.away_us = clock.now() - woke
         # A hair under, since the poll rounds up.
         timeout_s = max(0.0, min(free_us, _HAND_OVER_EVERY_US) // 1000 / 1e3 - 1e-6)
         ready = self._poller.poll(timeout_s, len(self._transport.pool.by_fd) + 1)
-        clock.after_poll()
+        clock.woke = clock.now()
         self._reads_by_lag[self._transport.away_us // _LAG_STEP_US] += len(ready)
         return ready
 

@@ -10,7 +10,7 @@ from inferdyno.spec import Load
 Times = NDArray[np.int64]
 
 # Slots open this far apart, so that a server never finds a thousand requests in one read.
-_STAGGER_US = 20
+_STAGGER_US = 75
 
 
 def slot_openings(load: Load) -> Times:

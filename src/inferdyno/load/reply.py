@@ -1,5 +1,6 @@
 """Reads one HTTP reply, given its bytes and their arrival times. It touches no socket."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,9 +46,9 @@ class Reply:
     __slots__ = (
         "_after_token", "_answer_us", "_before_token", "_body", "_done", "_events",
         "_finish_reason", "_finished_us", "_first_chunks", "_first_tokens", "_first_us", "_framed",
-        "_gaps", "_last_chunk", "_last_us", "_message", "_parser", "_reading", "_reasoned",
-        "_status", "_streamed", "_text", "_usage", "_used_tools", "at_us", "bytes_read", "chunks",
-        "complete", "error", "has_news", "keep_alive", "request", "sent_us",
+        "_gaps", "_head", "_last_chunk", "_last_us", "_message", "_parser", "_reading",
+        "_reasoned", "_status", "_streamed", "_text", "_usage", "_used_tools", "at_us",
+        "bytes_read", "chunks", "complete", "error", "has_news", "keep_alive", "request", "sent_us",
     )  # fmt: skip
 
     def __init__(self, request: Request, sent_us: int, reading: Reading) -> None:
@@ -76,10 +77,13 @@ class Reply:
         self._finish_reason: str | None = None
         self._usage: Usage | None = None
         self._last_chunk = _NO_CHUNK
-        self._before_token = self._after_token = b""
+        self._head = self._before_token = self._after_token = b""
 
     def feed(self, data: bytes, at_us: int) -> None:
-        self.at_us = at_us
+        if at_us > self.at_us:  # Segments can overtake each other, and so can their stamps.
+            self.at_us = at_us
+        if not self._status:
+            self._head = (self._head + data)[: _MAX_MESSAGE_CHARACTERS * 4]
         self.bytes_read += len(data)
         try:
             self._parser.feed_data(data)
@@ -88,7 +92,7 @@ class Reply:
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as problem:
             self.keep_alive = False
             if not self.complete:
-                self.give_up("malformed_http", f"{problem}: {data[:200]!r}", at_us)
+                self._on_broken_http(str(problem))
         if self.bytes_read > MAX_REPLY_BYTES:
             self.give_up("oversized_reply", f"more than {MAX_REPLY_BYTES >> 20} MiB", at_us)
 
@@ -174,6 +178,14 @@ class Reply:
         if self._status and not self.complete:
             self.keep_alive = self._parser.should_keep_alive()
             self._end_body()
+
+    def _on_broken_http(self, problem: str) -> None:
+        first_line = self._head.partition(b"\n")[0].decode(errors="replace")
+        # LiteRT-LM puts an error's text in the status line, line breaks and all.
+        if refusal := re.match(r"HTTP/1\.\d ([45]\d\d) ?(.*)", first_line):
+            self.give_up(f"http_{refusal[1]}", refusal[2], self.at_us)
+        else:
+            self.give_up("malformed_http", f"{problem}, after: {first_line}", self.at_us)
 
     def _end_body(self) -> None:
         self.complete = self.has_news = True

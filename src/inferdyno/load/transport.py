@@ -96,7 +96,7 @@ class Transport:
                 while more and not (closed or reply.complete):
                     data, stamp, closed = connection.read()
                     if data:
-                        reply.feed(data, self._clock.arrival_since(stamp, reply.at_us))
+                        reply.feed(data, self._clock.arrival(stamp))
                     more = len(data) > READ_BYTES // 2
             except OSError:
                 self._lost(connection, reply, reset=True)

@@ -86,6 +86,8 @@ class Converter:
         missing = [name for name, each in fields.items() if each.required and name not in values]
         if missing:
             raise _MistakeError(f"'{missing[0]}' is missing")
+        if any(values[name] is None for name in values if fields[name].required):
+            return None
         return kind(**{name: value for name, value in values.items() if value is not None})
 
 

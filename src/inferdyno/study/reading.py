@@ -93,9 +93,17 @@ def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
     )
 
 
+def _at_its_source(problem: Problem, root: Node) -> Problem:
+    """A deployment that names no model has the study's, so a fault in it is on that line."""
+    keys = problem.keys
+    inherited = keys[2:] == ("model",) and root.find(("model",)) and not root.find(keys)
+    return Problem(("model",), problem.cause) if inherited else problem
+
+
 def _list(problems: list[Problem], root: Node, locate: Locate) -> str:
     # An inherited mistake is one mistake.
     places: dict[tuple[object, str], Problem] = {}
+    problems = [_at_its_source(problem, root) for problem in problems]
     for problem in sorted(problems, key=lambda each: root.line_of(each.keys) or 0):
         places.setdefault((root.line_of(problem.keys) or problem.keys, problem.cause), problem)
     lines = [f"{locate(p.keys, root.line_of(p.keys))}: {p.cause}" for p in places.values()]

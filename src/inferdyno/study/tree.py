@@ -33,15 +33,22 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
+    def find(self, keys: Keys) -> "Node | None":
+        if not keys:
+            return self
+        child = None
+        if isinstance(keys[0], int):
+            # Where a list may go, one value may stand alone.
+            child = self.value[keys[0]] if isinstance(self.value, list) else self
+        elif isinstance(self.value, dict):
+            by_name = {key_name(key): node for key, node in self.value.items()}
+            child = self.value.get(keys[0]) or by_name.get(key_name(keys[0]))
+        return child.find(keys[1:]) if child else None
+
     def line_of(self, keys: Keys) -> int | None:
         """The line of the deepest of `keys` that was written."""
-        child = None
-        if keys and isinstance(self.value, dict):
-            child = {key_name(k): v for k, v in self.value.items()}.get(key_name(str(keys[0])))
-            child = self.value.get(keys[0], child)
-        elif keys and isinstance(keys[0], int):
-            child = self.value[keys[0]] if isinstance(self.value, list) else self
-        return (child and child.line_of(keys[1:])) or self.line
+        found = self.find(keys)
+        return found.line if found else self.line_of(keys[:-1])
 
 
 def key_name(key: str) -> str:
