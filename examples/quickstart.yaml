@@ -2,8 +2,8 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 workloads:
-  chat: {input_tokens: 384, output_tokens: 16, cache: [cold, warm]}
-loads: {concurrency: [1, 4], requests: [4, 12], warmup: 1}
+  chat: {input_tokens: 280, output_tokens: 8, cache: [cold, warm]}
+loads: {concurrency: [1, 2], requests: [4, 8], warmup: 1}
 slo: {ttft_p95: 5s, tpot_p95: 500ms}
 
 deployments:

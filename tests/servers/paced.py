@@ -1,0 +1,209 @@
+"""An OpenAI-style server with known timing and a prefix cache, which records what it was sent.
+
+Run as a program it stands in for `llama-server`, and takes its behaviour as JSON from FAKE_ENGINE.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+TEMPLATE_TOKENS = 10
+
+
+@dataclass
+class Behaviour:
+    ttft_s: float = 0.01
+    gap_s: float = 0.002
+    # Requests served at once; the rest queue.
+    slots: int = 10_000
+    tokens_a_word: int = 1
+    caches: bool = True
+    usage: bool = True
+    cut_prompts_to: int | None = None
+    ignores_limit: bool = False
+    refused_fields: list = field(default_factory=list)
+    models: list = field(default_factory=lambda: ["paced"])
+    # Bytes to send, again and again, in place of an answer.
+    endless: str | None = None
+    endless_pause_s: float = 0.0
+    keep_alive_s: float | None = None
+    # As an engine only.
+    loading_s: float = 0.0
+    exit_at_start: bool = False
+    die_at_request: int | None = None
+    ignores_sigterm: bool = False
+    journal: str | None = None
+
+
+@dataclass
+class Seen:
+    at: float
+    path: str
+    headers: dict
+    body: dict
+    port: int
+
+    @property
+    def prompt(self):
+        return self.body.get("prompt") or self.body["messages"][-1]["content"]
+
+
+class PacedServer(ThreadingHTTPServer):
+    request_queue_size = 2048
+
+    def __init__(self, behaviour, host="127.0.0.1", port=0, tls=None):
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), Handler)
+        self.behaviour, self.tls = behaviour, tls
+        self.seen, self.prefixes = [], set()
+        self.in_flight = self.peak = 0
+        self.lock, self.slots = threading.Lock(), threading.Semaphore(behaviour.slots)
+        self.ready_at = time.monotonic() + behaviour.loading_s
+        self.port = self.server_address[1]
+        authority = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if tls else 'http'}://{authority}:{self.port}"
+
+    def server_bind(self):
+        # Not HTTPServer's, which looks its own name up.
+        self.socket.bind(self.server_address)
+        self.server_address = self.socket.getsockname()
+
+    def finish_request(self, request, client_address):
+        with suppress(OSError):
+            request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self.tls:
+                request = self.tls.wrap_socket(request, server_side=True)
+            with request:
+                request.settimeout(self.behaviour.keep_alive_s)
+                super().finish_request(request, client_address)
+
+    @property
+    def measured(self):
+        """What was sent, without the one-token probes."""
+        return [each for each in self.seen if limit_of(each.body) > 1]
+
+    def cached_words(self, words):
+        """Blocks of 8 words, each known by all that came before it."""
+        blocks = [hash(tuple(words[:end])) for end in range(8, min(len(words), 1000) + 1, 8)]
+        hits = sum(block in self.prefixes for block in blocks)
+        self.prefixes.update(blocks if self.behaviour.caches else ())
+        return 8 * hits
+
+
+def limit_of(body):
+    return body.get("max_tokens") or body["max_completion_tokens"]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("content-length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def do_GET(self):
+        self.reply(200, {"data": [{"id": name} for name in self.server.behaviour.models]})
+
+    def do_POST(self):
+        server, behaviour = self.server, self.server.behaviour
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        seen = Seen(time.monotonic(), self.path, headers, body, self.client_address[1])
+        if seen.at < server.ready_at:
+            return self.reply(503, {"error": {"message": "Loading model"}})
+        with server.lock:
+            server.seen.append(seen)
+            if len(server.seen) == behaviour.die_at_request:
+                print("CUDA error: out of memory", flush=True)
+                os._exit(7)
+            if behaviour.journal:
+                with Path(behaviour.journal).open("a") as journal:
+                    print(json.dumps({"pid": os.getpid(), "tokens": limit_of(body)}), file=journal)
+        if refused := set(body) & set(behaviour.refused_fields):
+            return self.reply(422, {"detail": f"Unexpected fields: {refused}"})
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        while behaviour.endless and limit_of(body) > 1:
+            self.write_chunk(behaviour.endless.encode())
+            time.sleep(behaviour.endless_pause_s)
+        with server.lock:
+            server.in_flight += 1
+            server.peak = max(server.peak, server.in_flight)
+        with server.slots:
+            closing = self.stream(seen)
+        with server.lock:
+            server.in_flight -= 1
+        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(closing), closing))
+        return None
+
+    def write_chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def stream(self, seen):
+        behaviour, began = self.server.behaviour, time.monotonic()
+        words = seen.prompt.split()
+        with self.server.lock:
+            cached = self.server.cached_words(words) * behaviour.tokens_a_word
+        prompt_tokens = TEMPLATE_TOKENS + len(words) * behaviour.tokens_a_word
+        count = limit_of(seen.body) + 5 * behaviour.ignores_limit
+        token = {"text": " word"} if "prompt" in seen.body else {"delta": {"content": " word"}}
+        for index in range(count):
+            time.sleep(
+                max(0, began + behaviour.ttft_s + index * behaviour.gap_s - time.monotonic())
+            )
+            self.write_chunk(event({"choices": [token]}))
+        usage = {
+            "prompt_tokens": min(prompt_tokens, behaviour.cut_prompts_to or prompt_tokens),
+            "completion_tokens": count,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
+        finish = {
+            "choices": [{"finish_reason": "length"}],
+            "usage": (behaviour.usage and usage) or None,
+        }
+        return event(finish) + b"data: [DONE]\n\n"
+
+
+def event(data):
+    return f"data: {json.dumps(data)}\n\n".encode()
+
+
+def act_as_engine():
+    if "--version" in sys.argv:
+        print("version: 0 (fake)")
+        return
+    behaviour = Behaviour(**json.loads(os.environ.get("FAKE_ENGINE", "{}")))
+    print("started with", sys.argv[1:], "and token", os.environ.get("HF_TOKEN"), flush=True)
+    if behaviour.exit_at_start:
+        sys.exit("failed to load the model: bad magic")
+    if behaviour.ignores_sigterm:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Like Ray's workers, this child is in no group that a signal to the engine would reach.
+    subprocess.Popen(
+        ["sleep", "600"],
+        start_new_session=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    PacedServer(behaviour, port=int(sys.argv[sys.argv.index("--port") + 1])).serve_forever()
+
+
+if __name__ == "__main__":
+    act_as_engine()
