@@ -42,6 +42,7 @@ class Transport:
         self.reads = 0
         # How long the loop was away from its poll, before the latest one.
         self.away_us = 0
+        self._reuse_works: bool | None = None
         self._clock = clock
         self._reading = reading
         self._on_sample = on_sample
@@ -220,6 +221,9 @@ class Transport:
         raced = could_be_stale and not reply.bytes_read
         if raced and now - reply.sent_us < _RESEND_WITHIN_US:
             self.pool.discard(connection)
+            # llama.cpp promises keep-alive, and closes after every stream.
+            if self._reuse_works is None and connection.uses > 1:
+                self._reuse_works = False
             # A reset means that the server never read the request. After a clean close it
             # may have, so only then is this a second attempt, and recorded as one.
             self._send_on_new_connection(reply.request, connection.due_us, resent=not reset)
@@ -243,7 +247,9 @@ class Transport:
         if connection.resent:
             sample.warnings += ("reconnected",)
         connection.reply = None
-        if reply.keep_alive and not connection.has_unsent:
+        if connection.uses > 1 and reply.bytes_read:
+            self._reuse_works = True
+        if reply.keep_alive and not connection.has_unsent and self._reuse_works is not False:
             self.pool.idle.append(connection)
         else:
             self.pool.discard(connection)

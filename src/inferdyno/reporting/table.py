@@ -50,14 +50,14 @@ def printable(text: str) -> str:
 def columns_for(cells: list[CellResult]) -> list[Column]:
     """The headline figures, without those that no cell has."""
     columns = [
-        Column("ok", lambda c: _successes(c)),
+        Column("ok", _successes),
         Column("TTFT p50", lambda c: _statistic(c.ttft_ms, "p50")),
         Column("TTFT p95", lambda c: _statistic(c.ttft_ms, "p95")),
         Column("due p95", lambda c: _statistic(c.ttft_from_due_ms, "p95")),
         Column("TPOT p50", lambda c: _statistic(c.tpot_ms, "p50")),
         Column("ITL p99", lambda c: _statistic(c.itl_ms, "p99")),
         Column("E2E p50", lambda c: _statistic(c.e2e_ms, "p50")),
-        Column("prefill tok/s", lambda c: _statistic(c.prefill_tokens_per_s, "p50")),
+        Column("prefill tok/s", _prefill),
         Column("output tok/s", lambda c: number(c.output_tokens_per_s)),
         Column("$/M tok", lambda c: number(c.usd_per_million_output_tokens)),
         Column("SLO", lambda c: ("met" if c.meets_slo else "missed") if c.slo else UNDEFINED),
@@ -103,6 +103,11 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
 def _successes(result: CellResult) -> str:
     ok, failed = result.requests.ok, result.requests.failed
     return f"{ok:,}/{ok + failed:,}" if failed else f"{ok:,}"
+
+
+def _prefill(result: CellResult) -> str:
+    """A warm prompt leaves a token or two to compute, whose speed says nothing."""
+    return _statistic(result.prefill_tokens_per_s if result.cell.cache == "cold" else None, "p50")
 
 
 def _statistic(distribution: Distribution | None, name: str) -> str:
