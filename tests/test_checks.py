@@ -69,7 +69,7 @@ def test_a_servers_bundles_are_not_blamed_on_the_client():
         ("cold", 1000, 512, "fail"),
         ("warm", 1000, 896, "pass"),
         ("warm", 1000, 24, "fail"),
-        ("warm", 100, 0, "warn"),
+        ("warm", 100, 0, "fail"),
     ],
 )
 def test_cache_state(cache, prompt, cached, verdict):

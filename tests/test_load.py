@@ -3,9 +3,12 @@
 import itertools
 import os
 import resource
+import signal
 import sys
+import time
 from collections import Counter
 
+import psutil
 import pytest
 from support import cli, stored_samples, strict_json
 
@@ -38,13 +41,13 @@ def run_in_process(server, slots, count, tokens, fixed=True):
     return samples, record
 
 
-def test_two_hundred_users_are_two_hundred_in_flight_on_as_many_connections(serve):
+def test_two_hundred_users_are_two_hundred_in_flight_and_connections_are_reused(serve):
     server = serve(ttft_s=1.0)
     [cell] = inferdyno.bench(
         server.url, concurrency=200, requests=400, output_tokens=2, warmup=0
     ).cells
     assert server.peak == cell.achieved.peak_concurrency == 200
-    assert (cell.requests.ok, len({each.port for each in server.measured})) == (400, 200)
+    assert cell.requests.ok == 400 > len({each.port for each in server.measured})
     assert cell.client.built_late == 0
 
 
@@ -189,3 +192,30 @@ def test_over_budget_only_streams_of_fixed_length_are_skimmed(serve, monkeypatch
     for each in samples:
         assert (each.error, each.chunks, bool(each.gaps_us)) == (None, 60, not each.skimmed)
         assert each.last_token_us - each.sent_us >= 640_000
+
+
+def test_a_worker_that_is_denied_its_core_says_so(serve):
+    def starve(status):
+        for worker in psutil.Process().children() if status.requests_total else ():
+            if "worker" in worker.cmdline()[-1]:
+                worker.send_signal(signal.SIGSTOP)
+                time.sleep(0.08)
+                worker.send_signal(signal.SIGCONT)
+
+    url = serve(ttft_s=0.05, gap_s=0.01).url
+    report = inferdyno.bench(url, concurrency=4, requests=24, output_tokens=30, on_progress=starve)
+    assert "client_kept_up" in [c.name for c in report.cells[0].checks if c.verdict == "fail"]
+
+
+def test_a_body_that_ends_long_after_its_answer_holds_no_slot(serve):
+    report = inferdyno.bench(serve(linger_s=5).url, requests=4, output_tokens=3, warmup=0)
+    assert report.cells[0].requests.ok == 4
+    assert report.cells[0].seconds < 5
+
+
+def test_time_lost_on_a_dropped_request_counts_and_is_named(serve):
+    server = serve(reset_request=5)
+    report = inferdyno.bench(server.url, requests=6, output_tokens=2, warmup=0)
+    [resent] = [each for each in stored_samples(report.folders[0]) if each.get("resent")]
+    assert resent["first_token_us"] - resent["sent_us"] > 500_000
+    assert report.cells[0].warnings == ["reconnected"]

@@ -91,3 +91,14 @@ def test_equal_servers_are_called_a_tie_about_95_times_in_100(slots):
 
     ties = sum(ratio(throughput(), throughput()).verdict == "tie" for _ in range(200))
     assert 180 <= ties <= 199
+
+
+def test_a_target_is_not_met_on_the_few_requests_that_could_be_measured():
+    samples = [request(gap_ms=0, gaps_us=[])] * 98 + [request()] * 2
+    assert not summary_of(samples, {"tpot_p50": 0.03}).slo[0].met
+
+
+def test_a_worker_that_runs_out_first_ends_the_full_load():
+    quick = [request(n, 200 * n) for n in range(5)]
+    slow = [request(n, 900 * n, ttft_ms=800, worker=1) for n in range(5)]
+    assert summary_of(quick + slow, concurrency=2).achieved.mean_concurrency == 2

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
@@ -78,6 +79,16 @@ def test_a_signal_leaves_nothing_running(engines, number):
     assert (cell.requests.ok >= 2, cell.eligible) == (True, False)
 
 
+def test_a_hail_of_signals_leaves_nothing_running(engines):
+    study = engines.study({"a": engines.deployment(ttft_s=0.2, ignores_sigterm=True)})
+    process = start_and_wait_for(1, study)
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.003)
+    process.communicate()
+    assert engines.processes() == []
+
+
 @pytest.mark.parametrize("moment", ["starting llama.cpp", "chat cold c=2"])
 def test_an_exception_ends_even_an_engine_that_ignores_sigterm(engines, monkeypatch, moment):
     monkeypatch.setattr(process_tree, "_GRACE_S", 0.3)
@@ -122,7 +133,7 @@ def test_a_process_that_took_over_the_number_is_left_alone(tmp_path):
         stranger.kill()
 
 
-def test_a_changed_study_measures_just_what_changed_and_keeps_the_old_result(engines):
+def test_a_changed_study_measures_just_what_changed_and_keeps_the_old_result(engines, monkeypatch):
     def newly_measured(deployments, **changes):
         before = engines.measured_requests()
         report = inferdyno.run(engines.study(deployments, **changes), "run")
@@ -140,9 +151,16 @@ def test_a_changed_study_measures_just_what_changed_and_keeps_the_old_result(eng
     assert newly_measured({"b": a}, seed=1) == 16
     Path("model.gguf").write_text("other weights")
     assert newly_measured({"b": a}, seed=1) == 16
+    monkeypatch.setenv("LLAMA_ARG_CACHE_TYPE_K", "q8_0")
+    assert newly_measured({"b": a}, seed=1) == 16
+    for template in ("one", "another"):
+        Path("t.jinja").write_text(template)
+        assert newly_measured({"b": a | {"args": ["--chat-template-file", "t.jinja"]}}) == 16
     assert files.items() <= sample_files().items()
     assert inferdyno.report("run/manifest-1.json") == first
     assert Path("run/report-1.html").exists()
+    min(files).unlink()
+    assert "manifest-1.json" in inferdyno.verify("run").problems[0]
 
 
 def test_a_damaged_cell_is_measured_again(engines):
@@ -177,7 +195,32 @@ def test_keys_that_an_engine_is_given_or_prints_are_not_stored(engines, monkeypa
     monkeypatch.setenv("HF_TOKEN", "hf_planted0123456789")
     leaky = engines.deployment(exit_at_start=True) | {"args": ["--api-key", "planted-key"]}
     leaky["env"]["WANDB_API_KEY"] = "planted-too"
+    leaky["env"]["MIRROR"] = "http://me:planted-password@mirror.test"
     done = cli("run", engines.study({"a": leaky}), "--out", "run")
     assert "and token [redacted]" in done.stdout
     assert "planted" not in done.stdout + done.stderr + all_text_in("run")
     assert json.loads(Path("run/manifest.json").read_text())["format"] == 1
+
+
+def test_a_field_that_only_sounds_secret_is_part_of_the_study(serve):
+    server = serve()
+    for budget in (16, 4096):
+        body = {
+            "token_budget": budget,
+            "prompt_cache_key": f"k{budget}",
+            "user": {"api_key": "planted"},
+        }
+        remote = inferdyno.Deployment(url=server.url, extra_body=body)
+        loads = (inferdyno.Sweep(requests=(1,), warmup=0),)
+        inferdyno.run(inferdyno.Study(deployments={"a": remote}, loads=loads), "run")
+    assert [each.body["token_budget"] for each in server.measured] == [16, 4096]
+    assert "4096" in Path("run/manifest.json").read_text()
+    assert "planted" not in all_text_in("run")
+
+
+def test_following_a_remedy_measures_the_failed_cell_again(engines):
+    queueing = {"a": engines.deployment(slots=1, ttft_s=0.4)}
+    loads = {"concurrency": 4, "requests": 4, "warmup": 0}
+    for timeout, failed in (("700ms", True), ("60s", False)):
+        study = engines.study(queueing, loads=loads, client={"idle_timeout": timeout})
+        assert bool(inferdyno.run(study, "run").cells[0].requests.failed) == failed

@@ -20,6 +20,8 @@ _JITTER_MS = 10.0
 _SATURATED_CPU = 0.95
 # Engines cache whole blocks, the largest of this size.
 _CACHE_BLOCK_TOKENS = 256
+_SMALLEST_BLOCK_TOKENS = 16
+_LENGTH_SLACK_TOKENS = 12
 _MORE_CLIENT = "use more worker processes (--workers), on cores that the server does not use"
 
 Verdict = Literal["pass", "warn", "fail", "unproved"]
@@ -81,6 +83,10 @@ def _load_reached(evidence: Evidence) -> Finding:
         reason = f"{held:,.1f} of {load.concurrency:,} requests were in flight, on average"
         if held < (1 - _TOLERANCE) * load.concurrency:
             return "fail", reason, _MORE_CLIENT
+        empty_slots = -len(evidence.samples) % load.concurrency if load.requests else 0
+        if empty_slots > _TOLERANCE * len(evidence.samples):
+            reason += ", but the last wave was part empty, which lowers throughput"
+            return "warn", reason, "make the requests a multiple of the concurrency"
         return "pass", reason, None
     late_ms = summary.lateness_ms.p95 if summary.lateness_ms else 0.0
     reason = f"95% of requests left within {late_ms:,.2f} ms of their due time"
@@ -123,7 +129,7 @@ def _prompt_length(evidence: Evidence) -> Finding:
     reason = f"the server counted {mean:,.1f} prompt tokens on average, of {asked:,} asked for"
     if framing := evidence.record.framing_tokens:
         reason += f"; {framing} are template, nonce and instruction"
-    if mean < 0.9 * asked - 1:
+    if mean < 0.98 * asked - _LENGTH_SLACK_TOKENS:
         return "fail", reason, "the server may be cutting prompts: raise its context length"
     if abs(mean - asked) > max(1, 0.01 * asked):
         too_short = asked < (framing or 0)
@@ -159,10 +165,11 @@ def _cache_state(evidence: Evidence) -> Finding:
         return "pass", f"{reason}, none beyond the chat template", None
     if evidence.deployment.settings.prefix_caching is False:
         return "pass", f"{reason}, with prefix caching off", None
-    if (prompt - cached > np.maximum(_CACHE_BLOCK_TOKENS, 0.1 * prompt)).mean() > _TOLERANCE:
-        return "fail", reason, "turn prefix caching on, or give the cache room for the prompts"
-    if (beyond_template | (cached >= 0.9 * prompt)).mean() < 1 - _TOLERANCE:
-        return "warn", reason, "use prompts longer than one cache block"
+    uncached = prompt - cached
+    mostly = uncached <= np.maximum(_CACHE_BLOCK_TOKENS, 0.1 * prompt)
+    hit = mostly & (beyond_template | (uncached <= _SMALLEST_BLOCK_TOKENS))
+    if hit.mean() < 1 - _TOLERANCE:
+        return "fail", reason, "turn prefix caching on, give it room, or use longer prompts"
     return "pass", reason, None
 
 
@@ -189,8 +196,8 @@ _REMEDIES = {
     "timeout": "lower the load, or raise --idle-timeout",
     "short_output": "the server cannot force a length, or its context is too short; "
     "try max_output_tokens",
-    "http_401": "name the variable that holds the key (--api-key-env)",
-    "http_403": "name the variable that holds the key (--api-key-env)",
+    "http_401": "check the key, and that --api-key-env names its variable",
+    "http_403": "check the key, and that --api-key-env names its variable",
     "http_404": "check the URL and the model's name",
     "http_429": "lower the load",
 }

@@ -44,6 +44,8 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     warnings: tuple[str, ...] = ()
     # How long the connection took to open, on its first request.
     connect_us: int | None = None
+    resent: bool = False
+    worker: int = 0
     # At most this much of the TTFT is the client's own slowness to read.
     read_lag_us: int = 0
 
@@ -89,6 +91,8 @@ class CellRecord(Record, kw_only=True):
     cell: Cell
     # Equal fingerprints mean the same measurement, which a resumed study does not repeat.
     fingerprint: str
+    # Of the client's settings. When they change, a cell that failed a check is tried again.
+    setup: str = ""
     launch: int
     started: str
     samples: StoredFile
@@ -97,6 +101,7 @@ class CellRecord(Record, kw_only=True):
     # Prompt tokens that are chat template, nonce and instruction, by the server's count.
     framing_tokens: int | None = None
     finished: bool = False
+    successes: int = 0
     client: ClientRecord | None = None
     checks: list[Check] = []
 

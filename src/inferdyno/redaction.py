@@ -10,23 +10,31 @@ MASK = "[redacted]"
 # Masking "1" or "no" wherever it appears would garble a log and protect nothing.
 _SHORTEST_SECRET = 4
 _SECRET_NAME = re.compile(
-    r"(?:^|[-_])(?:(?:api|access)?(?:key|token)|secret|passw(?:or)?d|auth(?:orization)?|cookie"
-    r"|credentials?|sig(?:nature)?)(?:$|[-_](?!file$|path$|sock$|mode$))",
+    r"(?:^|[-_])(?:(?:api|access)?(?:key|token)|auth(?:orization)?|cookie|sig(?:nature)?)$"
+    r"|secret|passw(?:or)?d|credential",
     re.IGNORECASE,
 )
+_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 
 
 def names_a_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
-def secrets_in(variables: Mapping[str, str]) -> list[str]:
-    return [value for name, value in variables.items() if names_a_secret(name)]
+def secrets_in(value: object, name: str = "") -> list[str]:
+    """Text under a secret's name, and the passwords in URLs, at any depth."""
+    if isinstance(value, Mapping):
+        return [secret for key, each in value.items() for secret in secrets_in(each, str(key))]
+    if isinstance(value, list | tuple):
+        return [secret for each in value for secret in secrets_in(each, name)]
+    if not isinstance(value, str):
+        return []
+    return [value] if names_a_secret(name) else _PASSWORD_IN_URL.findall(value)
 
 
 def secrets_in_command(arguments: Sequence[str]) -> list[str]:
     """The values of flags such as `--api-key VALUE` and `--hf-token=VALUE`."""
-    found = []
+    found = secrets_in(list(arguments))
     for argument, following in pairwise([*arguments, ""]):
         flag, equals, value = argument.partition("=")
         if flag.startswith("-") and names_a_secret(flag):

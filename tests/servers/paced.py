@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -35,6 +36,10 @@ class Behaviour:
     # Bytes to send, again and again, in place of an answer.
     endless: str | None = None
     endless_pause_s: float = 0.0
+    # How long after [DONE] the HTTP body ends.
+    linger_s: float = 0.0
+    # This request is read, held for a while, and answered with a reset.
+    reset_request: int | None = None
     keep_alive_s: float | None = None
     # As an engine only.
     loading_s: float = 0.0
@@ -134,6 +139,10 @@ class Handler(BaseHTTPRequestHandler):
             if behaviour.journal:
                 with Path(behaviour.journal).open("a") as journal:
                     print(json.dumps({"pid": os.getpid(), "tokens": limit_of(body)}), file=journal)
+        if len(server.seen) == behaviour.reset_request:
+            time.sleep(0.5)
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            raise ConnectionAbortedError
         if refused := set(body) & set(behaviour.refused_fields):
             return self.reply(422, {"detail": f"Unexpected fields: {refused}"})
         self.send_response(200)
@@ -150,7 +159,9 @@ class Handler(BaseHTTPRequestHandler):
             closing = self.stream(seen)
         with server.lock:
             server.in_flight -= 1
-        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(closing), closing))
+        self.write_chunk(closing)
+        time.sleep(behaviour.linger_s)
+        self.write_chunk(b"")
         return None
 
     def write_chunk(self, data):

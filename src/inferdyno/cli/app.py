@@ -1,10 +1,12 @@
 """The `inferdyno` command."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from inferdyno.cli import bench, report, run, verify
+from inferdyno.cli.shared import BAD_INPUT, print_json_error
 from inferdyno.version import VERSION
 
 app = typer.Typer(
@@ -36,4 +38,12 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="inferdyno")
+    try:
+        app(prog_name="inferdyno")
+    except SystemExit as ending:
+        # typer refuses an unknown option itself, before any command could honour --json.
+        if "--json" in sys.argv and ending.code == BAD_INPUT and ending.__context__ is not None:
+            explain = getattr(ending.__context__, "format_message", None)
+            if explain:
+                print_json_error(explain())
+        raise

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,11 +29,12 @@ def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Itera
     try:
         yield
     except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         _fail(when_interrupted, INTERRUPTED, as_json)
     except InferdynoError as error:
         _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILED, as_json)
     except OSError as error:
-        _fail(str(error), FAILED, as_json)
+        _fail(f"{error.filename or 'a write failed'}: {error.strerror or error}", FAILED, as_json)
 
 
 def show(report: "Report", as_json: bool) -> None:
@@ -63,8 +65,14 @@ def split_targets(options: list[str] | None) -> dict[str, str] | None:
         found = re.fullmatch(r"\s*([\w-]+)\s*(?:<=|[=:<])\s*(.+?)\s*", part)
         if not found:
             raise InputError(f"--slo: expected a target such as ttft_p95=2s, found '{part}'")
+        if found[1] in targets:
+            raise InputError(f"--slo: {found[1]} is given twice")
         targets[found[1]] = found[2]
     return targets
+
+
+def print_json_error(message: str) -> None:
+    print(json.dumps({"ok": False, "error": message}))
 
 
 def _fail(message: str, status: int, as_json: bool) -> NoReturn:
@@ -73,5 +81,5 @@ def _fail(message: str, status: int, as_json: bool) -> NoReturn:
     with suppress(OSError):  # After a hang-up there is no terminal to write to.
         print(f"inferdyno: {printable(message)}", file=sys.stderr)
         if as_json:
-            print(json.dumps({"ok": False, "error": message}))
+            print_json_error(message)
     raise typer.Exit(status)

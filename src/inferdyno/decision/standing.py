@@ -60,7 +60,7 @@ def _test_of(result: CellResult) -> tuple[Scenario, Load]:
 
 def _stand(deployment: DeploymentResult, cells: list[CellResult]) -> Standing | str:
     if not cells:
-        return "the deployments have no workload and load in common"
+        return "no test was run by all: they differ in prompts, lengths, cache or load"
     scenarios: dict[Scenario, list[CellResult]] = defaultdict(list)
     for cell in cells:
         scenarios[_test_of(cell)[0]].append(cell)

@@ -29,6 +29,8 @@ class Engine(Protocol):
     program: str
     install_hint: str
     health_path: str
+    # Inherited variables that begin so can change how it runs.
+    variable_prefixes: tuple[str, ...]
     dialect: Dialect
     # The neutral settings that it can honour.
     settings: frozenset[str]

@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from inferdyno.load.clock import STAMP_SPACE, Ancillary, ask_for_stamps
 from inferdyno.load.poller import READ, WRITE, Poller
@@ -14,6 +14,15 @@ from inferdyno.load.request import Request
 from inferdyno.load.route import Route
 
 READ_BYTES = 2**16
+
+
+class Resend(NamedTuple):
+    """How the first attempt at a request ended."""
+
+    # When it was sent, if the time that it wasted is too long to leave out.
+    sent_us: int | None
+    # False if the server is known to have closed before the request reached it.
+    may_have_arrived: bool
 
 
 class Dialer:
@@ -39,8 +48,8 @@ class Connection:
 
     __slots__ = (
         "_incoming", "_opening", "_outgoing", "_poller", "_tls", "_unsent", "_watched",
-        "connect_us", "dialed_us", "due_us", "fd", "is_open", "read_lag_us", "reply", "resent",
-        "skimmed", "sock", "uses", "waiting",
+        "connect_us", "dialed_us", "due_us", "fd", "is_open", "read_lag_us", "reply", "reported",
+        "resend", "skimmed", "sock", "uses", "waiting",
     )  # fmt: skip
 
     def __init__(self, dialer: Dialer, poller: Poller) -> None:
@@ -50,7 +59,8 @@ class Connection:
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ask_for_stamps(self.sock)
         self.fd = self.sock.fileno()
-        self.is_open = self.resent = self.skimmed = False
+        self.is_open = self.reported = self.skimmed = False
+        self.resend: Resend | None = None
         self.uses = self.connect_us = self.dialed_us = 0
         self.read_lag_us: int | None = None
         # The request in flight, if any.

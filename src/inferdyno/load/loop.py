@@ -22,6 +22,7 @@ _NEVER = 2**62
 _ADAPT_EVERY_US = 10_000
 _HAND_OVER_EVERY_US = 20_000
 _EXPIRE_EVERY_US = 200_000
+_LONGEST_POLL_US = 4000
 _LONGEST_NAP_US = 1000
 _LAG_STEP_US = 100
 _BUILD_SLICE_US = 250
@@ -71,7 +72,7 @@ class LoadLoop:
         self._in_flight = self._free_slots = self._sent = self._failures_in_a_row = 0
         self._stopped_early = False
         self._finished: list[Sample] = []
-        self._nap_us = 0
+        self._nap_us = self._overslept_us = 0
         self._reads_by_lag: Counter[int] = Counter()
 
     def prepare(self) -> None:
@@ -113,6 +114,7 @@ class LoadLoop:
                 self._send_due()
             now = clock.woke
             transport.skim(now)
+            transport.stop_lingering(now)
             if now - counted_us >= _ADAPT_EVERY_US:
                 self._adapt(transport.reads - reads_before, now - counted_us)
                 reads_before, counted_us = transport.reads, now
@@ -162,11 +164,20 @@ class LoadLoop:
             free_us -= nap_us
         if self._requests.has_room and self._sending:
             free_us = min(free_us, 1000)
-        self._transport.away_us = clock.now() - woke
+        timeout_us = max(
+            0, min(free_us, _LONGEST_POLL_US if self._in_flight else _HAND_OVER_EVERY_US)
+        )
+        if clock.stamped:
+            timeout_us -= timeout_us % 1000
+        polled = clock.now()
         # A hair under, since the poll rounds up.
-        timeout_s = max(0.0, min(free_us, _HAND_OVER_EVERY_US) // 1000 / 1e3 - 1e-6)
-        ready = self._poller.poll(timeout_s, len(self._transport.pool.by_fd) + 1)
+        ready = self._poller.poll(max(0, timeout_us - 1) / 1e6, len(self._transport.pool.by_fd) + 1)
         clock.woke = clock.now()
+        # A poll that outlasts its time-out was a wait for a core, and not for data.
+        overslept_us = max(0, clock.woke - polled - timeout_us)
+        self._transport.away_us = polled - woke + overslept_us + self._overslept_us
+        # An interrupted poll comes back empty, and the next one finds what piled up.
+        self._overslept_us = 0 if ready else overslept_us
         self._reads_by_lag[self._transport.away_us // _LAG_STEP_US] += len(ready)
         return ready
 

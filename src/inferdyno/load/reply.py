@@ -49,6 +49,7 @@ class Reply:
         "_gaps", "_head", "_last_chunk", "_last_us", "_message", "_parser", "_reading",
         "_reasoned", "_status", "_streamed", "_text", "_usage", "_used_tools", "at_us",
         "bytes_read", "chunks", "complete", "error", "has_news", "keep_alive", "request", "sent_us",
+        "settled_us",
     )  # fmt: skip
 
     def __init__(self, request: Request, sent_us: int, reading: Reading) -> None:
@@ -59,6 +60,8 @@ class Reply:
         # Set at the first token and at the end: the one flag to look at after each read.
         self.has_news = False
         self.error: str | None = None
+        # When [DONE] or a failure decided the outcome. The HTTP body may end later.
+        self.settled_us: int | None = None
         self._reading = reading
         self._parser = httptools.HttpResponseParser(self)
         self._events = EventParser()
@@ -114,11 +117,6 @@ class Reply:
         else:
             self._fail(kind, message)
             self.complete = self.has_news = True
-
-    @property
-    def settled(self) -> bool:
-        """Only the end of the HTTP body is missing."""
-        return self._done or self.error is not None
 
     @property
     def began_with_several_chunks(self) -> bool:
@@ -200,14 +198,15 @@ class Reply:
         for name, data in events:
             self._on_event(name, data)
         one_whole_event = was_between_events and self._events.between_events and len(events) == 1
-        if one_whole_event and self.chunks > chunks > 0 and not self.settled:
+        if one_whole_event and self.chunks > chunks > 0 and self.settled_us is None:
             self._before_token, self._after_token = frame_around_token(piece, self._last_chunk)
 
     def _on_event(self, name: bytes, data: bytes) -> None:
-        if self._done or self.error:
+        if self.settled_us is not None:
             return
         if data[:6] == b"[DONE]":
-            self._done = True
+            self._done = self.has_news = True
+            self.settled_us = self.at_us
             return
         if name and b"error" in name:
             self._fail("stream_error", error_text(data))
@@ -269,16 +268,17 @@ class Reply:
 
     def _fail(self, kind: str, message: str) -> None:
         if self.error is None:
-            self.error = kind
+            self.error, self.has_news = kind, True
+            self.settled_us = self.settled_us or self.at_us
             self._message = self._message or message
 
     def release(self) -> None:
         del self._parser  # It refers back to this reply, and workers do not collect cycles.
 
     def sample(self) -> Sample:
-        self.release()
         request = self.request
-        sample = Sample(request.index, request.prompt_hash, self.sent_us, self.at_us)
+        ended_us = self.settled_us or self.at_us
+        sample = Sample(request.index, request.prompt_hash, self.sent_us, ended_us)
         sample.finished_us = self._finished_us
         sample.finish_reason = self._finish_reason
         estimated = self._count_tokens(sample)
@@ -286,7 +286,7 @@ class Reply:
             self._time_tokens(sample)
         elif self.chunks:
             sample.warnings += ("not_streamed",)
-        self._judge(sample.output_tokens, estimated)
+        self._judge(sample.output_tokens, not (self._usage and self._usage.completion_tokens))
         if self.error:
             sample.error = self.error
             # Redact before cutting, or the cut could leave half a key behind.

@@ -67,7 +67,7 @@ class Skimmer:
         left = expected - reply.chunks - _LAST_CHUNKS_READ_AT_ONCE
         gap_us = reply.chunk_gap_us or self._usual_gap_us
         rest_us = min(_LONGEST_REST_US, int(left * gap_us * 0.6))
-        if rest_us > 2 * gap_us and not reply.settled and not connection.has_unsent:
+        if rest_us > 2 * gap_us and reply.settled_us is None and not connection.has_unsent:
             connection.skimmed = True
             connection.pause()
             heapq.heappush(self._resting, (now + rest_us, next(self._order), connection, reply))

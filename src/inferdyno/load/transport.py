@@ -2,10 +2,11 @@
 
 import errno
 import ssl
+from collections import deque
 from collections.abc import Callable
 
 from inferdyno.load.clock import Clock, monotonic_us
-from inferdyno.load.connection import READ_BYTES, Connection, Dialer
+from inferdyno.load.connection import READ_BYTES, Connection, Dialer, Resend
 from inferdyno.load.poller import WRITE, Poller
 from inferdyno.load.pool import Pool
 from inferdyno.load.reply import Reading, Reply
@@ -18,8 +19,10 @@ _CONNECT_TIMEOUT_US = 30_000_000
 _RESEND_WITHIN_US = 2_000_000
 # No server times out a connection sooner than this after accepting it.
 _STALE_AFTER_US = 500_000
-# How long after [DONE], or after a failure, to wait for the HTTP body to end.
-_LINGER_US = 1_000_000
+# A server that was closing already is seen to within this, plus a few round trips.
+_AT_ONCE_US = 20_000
+# How long after [DONE], or after a failure, a slot waits for the HTTP body to end.
+_LINGER_US = 3000
 # Keep-alive comments put off the idle time-out, but only this many times over.
 _PINGS_WITHOUT_TOKENS = 10
 _SKIMS_AT_ONCE = 16
@@ -43,6 +46,7 @@ class Transport:
         # How long the loop was away from its poll, before the latest one.
         self.away_us = 0
         self._reuse_works: bool | None = None
+        self._lingering: deque[tuple[Connection, Reply]] = deque()
         self._clock = clock
         self._reading = reading
         self._on_sample = on_sample
@@ -50,10 +54,10 @@ class Transport:
     def send(self, request: Request, due_us: int | None) -> None:
         if self.pool.idle:
             connection = self.pool.idle.popleft()
-            connection.due_us, connection.resent = due_us, False
+            connection.due_us, connection.resend = due_us, None
             self._write(connection, request)
         else:
-            self._send_on_new_connection(request, due_us, resent=False)
+            self._send_on_new_connection(request, due_us, None)
 
     def open_spare(self) -> None:
         try:
@@ -102,13 +106,26 @@ class Transport:
             except OSError:
                 self._lost(connection, reply, reset=True)
                 continue
-            if reply.complete or closed:
+            if reply.has_news or closed:
                 connection.resume()
                 self._take_news(connection, reply, True, closed)
             elif reply.chunks == chunks:
                 connection.resume()  # It has stalled, so its end can no longer be foreseen.
             else:
                 self.skimmer.rest(connection, reply, now)
+
+    def stop_lingering(self, now: int) -> None:
+        """Free the slots whose answers are over, although their HTTP bodies are not."""
+        while self._lingering:
+            connection, reply = self._lingering[0]
+            if connection.reply is reply and not connection.reported:
+                if now - (reply.settled_us or 0) < _LINGER_US:
+                    return
+                if reply.error:
+                    self._finish(connection, reply)  # Closing stops the server's work on it.
+                else:
+                    self._report(connection, reply)
+            self._lingering.popleft()
 
     def expire(self, idle_timeout_us: int) -> None:
         now = self._clock.now()
@@ -118,12 +135,15 @@ class Transport:
                 self._failed_to_open(connection, TimeoutError("connecting timed out"))
         # Measured to the last poll: what came since then has merely not been read yet.
         polled = self._clock.woke
-        shortest_us = min(idle_timeout_us, _LINGER_US)
         for connection in list(self.pool.by_fd.values()):
             reply = connection.reply
-            if reply is None or polled - reply.progressed_us <= shortest_us or connection.is_paused:
+            if (
+                reply is None
+                or polled - reply.progressed_us <= idle_timeout_us
+                or connection.is_paused
+            ):
                 continue
-            if reply.settled or polled - reply.at_us > idle_timeout_us:
+            if polled - reply.at_us > idle_timeout_us:
                 message = f"nothing came for {idle_timeout_us / 1e6:g} s"
             elif polled - reply.progressed_us > _PINGS_WITHOUT_TOKENS * idle_timeout_us:
                 message = "keep-alive messages came, but no token"
@@ -141,6 +161,9 @@ class Transport:
             self._finish(connection, reply)
         elif closed:
             self._lost(connection, reply, connection.was_reset())
+        elif reply.settled_us is not None:
+            connection.resume()
+            self._lingering.append((connection, reply))
         else:
             self.skimmer.consider(connection, reply, reply.at_us)
 
@@ -162,13 +185,15 @@ class Transport:
             reply.sent_us = reply.at_us = self._clock.now()
             self._lost(connection, reply, reset=True)
 
-    def _send_on_new_connection(self, request: Request, due_us: int | None, resent: bool) -> None:
+    def _send_on_new_connection(
+        self, request: Request, due_us: int | None, resend: Resend | None
+    ) -> None:
         try:
             connection = self.pool.dial()
         except OSError as error:
             self._report_unsent(request, due_us, error)
             return
-        connection.waiting, connection.due_us, connection.resent = request, due_us, resent
+        connection.waiting, connection.due_us, connection.resend = request, due_us, resend
         self._advance(connection)
 
     def _serve_unused(self, connection: Connection) -> None:
@@ -212,6 +237,7 @@ class Transport:
         reply.give_up(kind, str(error), reply.sent_us)
         sample = reply.sample()
         sample.due_us = due_us
+        reply.release()
         self._on_sample(sample)
 
     def _lost(self, connection: Connection, reply: Reply, reset: bool) -> None:
@@ -224,9 +250,9 @@ class Transport:
             # llama.cpp promises keep-alive, and closes after every stream.
             if self._reuse_works is None and connection.uses > 1:
                 self._reuse_works = False
-            # A reset means that the server never read the request. After a clean close it
-            # may have, so only then is this a second attempt, and recorded as one.
-            self._send_on_new_connection(reply.request, connection.due_us, resent=not reset)
+            at_once = now - reply.sent_us < _AT_ONCE_US + 4 * connection.connect_us
+            resend = Resend(None if at_once else reply.sent_us, not (at_once and reset))
+            self._send_on_new_connection(reply.request, connection.due_us, resend)
             reply.release()
             return
         if not reply.complete:
@@ -235,6 +261,18 @@ class Transport:
         self._finish(connection, reply)
 
     def _finish(self, connection: Connection, reply: Reply) -> None:
+        if not connection.reported:
+            self._report(connection, reply)
+        reply.release()
+        connection.reply, connection.reported = None, False
+        if connection.uses > 1 and reply.bytes_read:
+            self._reuse_works = True
+        if reply.keep_alive and not connection.has_unsent and self._reuse_works is not False:
+            self.pool.idle.append(connection)
+        else:
+            self.pool.discard(connection)
+
+    def _report(self, connection: Connection, reply: Reply) -> None:
         sample = reply.sample()
         sample.due_us = connection.due_us
         if sample.first_token_us is not None:
@@ -243,14 +281,10 @@ class Transport:
             sample.connect_us = connection.connect_us
         if connection.skimmed:
             sample.skimmed, sample.gaps_us, connection.skimmed = True, [], False
+        if resend := connection.resend:
+            sample.resent = True
+            sample.sent_us = sample.sent_us if resend.sent_us is None else resend.sent_us
+            sample.warnings += ("reconnected",) * resend.may_have_arrived
+        connection.reported = True
         self.skimmer.learn(sample)
-        if connection.resent:
-            sample.warnings += ("reconnected",)
-        connection.reply = None
-        if connection.uses > 1 and reply.bytes_read:
-            self._reuse_works = True
-        if reply.keep_alive and not connection.has_unsent and self._reuse_works is not False:
-            self.pool.idle.append(connection)
-        else:
-            self.pool.discard(connection)
         self._on_sample(sample)

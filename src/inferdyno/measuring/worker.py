@@ -33,6 +33,7 @@ _encoder = msgspec.json.Encoder()
 class Worker:
     def __init__(self, inbox: int, outbox: int) -> None:
         self._inbox, self._outbox = inbox, outbox
+        self._rank = 0
 
     def serve(self) -> None:
         with suppress(EOFError, BrokenPipeError):
@@ -48,7 +49,7 @@ class Worker:
                     gc.collect()
 
     def _run(self, job: Job) -> None:
-        endpoint = job.endpoint
+        endpoint, self._rank = job.endpoint, job.rank
         counts_itself = not endpoint.sends_usage
         reading = Reading(
             redact=Redactor(endpoint.secrets),
@@ -73,6 +74,8 @@ class Worker:
         self._send(Done(client))
 
     def _hand_over(self, samples: list[Sample]) -> None:
+        for sample in samples if self._rank else ():
+            sample.worker = self._rank
         failed = sum([sample.error is not None for sample in samples])
         self._send(Samples(_encoder.encode_lines(samples), len(samples), failed))
 

@@ -27,6 +27,7 @@ class Tally:
 @dataclass(frozen=True)
 class Columns:
     index: Values
+    worker: Values
     sent_us: Values
     ended_us: Values
     due_us: Values

@@ -12,6 +12,8 @@ from inferdyno.stats import Values, describe
 
 # Stands for a failed request's latency; interpolating with infinity would give NaN.
 _ENDLESS_MS = 1e100
+# Up to this share of requests may lack a figure, as when two tokens met in one read.
+_NEGLIGIBLE_SHARE = 0.05
 
 
 class TargetResult(msgspec.Struct, frozen=True):
@@ -29,6 +31,9 @@ def judge_targets(samples: Columns, slo: Slo) -> tuple[list[TargetResult], Mask]
         figure, _, statistic = target.partition("_")
         values, applies = _latencies(samples, figure)
         values = np.where(samples.ok, values, _ENDLESS_MS)
+        unmeasured = np.isnan(values) & applies
+        if unmeasured.sum() > _NEGLIGIBLE_SHARE * applies.sum():
+            values[unmeasured] = _ENDLESS_MS
         limit_ms = limit_s * 1e3
         good &= ~applies | (values <= limit_ms)
         distribution = describe(values[applies])

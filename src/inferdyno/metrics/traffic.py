@@ -47,7 +47,7 @@ def steady_state(samples: Columns, load: Load) -> Steady | None:
     if not ok.any():
         return None
     start = max(float(samples.ended_us[ok].min()), (load.ramp or 0) * 1e6)
-    end = float(samples.sent_us.max())
+    end = _load_begins_to_drain_us(samples)
     # Over less than one request's life, the figure would depend on where the window fell.
     if end - start < max(1.0, float((samples.ended_us - samples.sent_us)[ok].mean())):
         return None
@@ -69,8 +69,8 @@ def achieved_load(samples: Columns, load: Load) -> Achieved:
     sends, ends = np.sort(samples.sent_us), np.sort(samples.ended_us)
     in_flight = np.arange(1, len(sends) + 1) - np.searchsorted(ends, sends, side="right")
     # A closed loop is full from its last slot's first send.
-    start, end = float(sends[min(load.concurrency or 1, len(sends)) - 1]), float(sends[-1])
-    start = max(start, (load.ramp or 0) * 1e6)
+    start = max(float(sends[min(load.concurrency or 1, len(sends)) - 1]), (load.ramp or 0) * 1e6)
+    end = _load_begins_to_drain_us(samples)
     busy_us = (samples.ended_us.clip(start, end) - samples.sent_us.clip(start, end)).sum()
     return Achieved(
         peak_concurrency=max(1, int(in_flight.max())),
@@ -78,6 +78,13 @@ def achieved_load(samples: Columns, load: Load) -> Achieved:
         scheduled_rate=_rate_of(samples.due_us, samples.due_us),
         rate=_rate_of(samples.sent_us, samples.due_us),
     )
+
+
+def _load_begins_to_drain_us(samples: Columns) -> float:
+    """The last send of whichever worker ran out of requests first."""
+    workers = range(int(samples.worker.max()) + 1)
+    sends = (samples.sent_us[samples.worker == worker] for worker in workers)
+    return float(min(each.max() for each in sends if len(each)))
 
 
 def _rate_of(moments_us: Values, due_us: Values) -> float | None:

@@ -60,7 +60,7 @@ def columns_for(cells: list[CellResult]) -> list[Column]:
         Column("prefill tok/s", _prefill),
         Column("output tok/s", lambda c: number(c.output_tokens_per_s)),
         Column("$/M tok", lambda c: number(c.usd_per_million_output_tokens)),
-        Column("SLO", lambda c: ("met" if c.meets_slo else "missed") if c.slo else UNDEFINED),
+        Column("SLO", _slo),
     ]
     return [column for column in columns if any(column.text(c) != UNDEFINED for c in cells)]
 
@@ -103,6 +103,13 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
 def _successes(result: CellResult) -> str:
     ok, failed = result.requests.ok, result.requests.failed
     return f"{ok:,}/{ok + failed:,}" if failed else f"{ok:,}"
+
+
+def _slo(result: CellResult) -> str:
+    if not result.slo or result.meets_slo:
+        return "met" if result.slo else UNDEFINED
+    unknown = all(each.met or each.measured_ms is None for each in result.slo)
+    return "unknown" if unknown and not result.requests.failed else "missed"
 
 
 def _prefill(result: CellResult) -> str:

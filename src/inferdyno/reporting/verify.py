@@ -9,10 +9,10 @@ import numpy as np
 from inferdyno.checks import CUT_SHORT
 from inferdyno.errors import DamagedRunError
 from inferdyno.load.pacers import scheduled_requests
-from inferdyno.records import CellRecord, Manifest
+from inferdyno.records import CellRecord, Manifest, StoredFile
 from inferdyno.results import Paths, deployment_result, find_manifests
 from inferdyno.store.files import read_blocks, read_samples
-from inferdyno.store.manifest import read_manifest
+from inferdyno.store.manifest import MANIFEST, read_manifest
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +33,7 @@ def verify(runs: Paths) -> Verification:
             continue
         cells += sum(len(record.cells) for record in manifest.deployments.values())
         problems += [f"{path.parent}: {each}" for each in _problems_of(path.parent, manifest)]
+        problems += _damage_to_earlier_results(path)
     return Verification(ok=not problems, runs=len(manifests), cells=cells, problems=problems)
 
 
@@ -43,12 +44,27 @@ def _problems_of(folder: Path, manifest: Manifest) -> Iterator[str]:
         for cell in record.cells:
             yield from (f"{name}, {cell.cell.label}: {p}" for p in _cell_problems(folder, cell))
         logs = [launch.log for launch in record.launches if launch.log]
-        for stored in [*logs, *(cell.unmeasured for cell in record.cells)]:
-            try:
-                for _ in read_blocks(folder, stored):
-                    pass
-            except DamagedRunError as error:
-                yield str(error)
+        yield from _damage(folder, [*logs, *(cell.unmeasured for cell in record.cells)])
+
+
+def _damage_to_earlier_results(path: Path) -> Iterator[str]:
+    for earlier in sorted(path.parent.glob("manifest-*.json")) if path.name == MANIFEST else ():
+        try:
+            records = read_manifest(earlier).deployments.values()
+        except DamagedRunError as error:
+            yield str(error)
+            continue
+        files = [cell.samples for record in records for cell in record.cells]
+        yield from (f"{earlier}: {damage}" for damage in _damage(path.parent, files))
+
+
+def _damage(folder: Path, files: list[StoredFile]) -> Iterator[str]:
+    for stored in files:
+        try:
+            for _ in read_blocks(folder, stored):
+                pass
+        except DamagedRunError as error:
+            yield str(error)
 
 
 def _cell_problems(folder: Path, record: CellRecord) -> Iterator[str]:

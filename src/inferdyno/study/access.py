@@ -2,17 +2,16 @@
 
 import os
 import re
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from inferdyno.errors import InputError
 from inferdyno.load.route import Route, public_url, route_to
-from inferdyno.redaction import MASK, Redactor, names_a_secret, secrets_in, secrets_in_command
+from inferdyno.redaction import MASK, Redactor, secrets_in, secrets_in_command
 from inferdyno.spec import Deployment
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 
 
 def route_of(deployment: Deployment, url: str) -> Route:
@@ -42,35 +41,31 @@ def expand_variables(values: dict[str, str]) -> dict[str, str]:
 
 
 def secrets_of(deployment: Deployment) -> tuple[str, ...]:
-    found = [*secrets_in_command(deployment.args), *secrets_in(expand_variables(deployment.env))]
-    found += [
-        v for k, v in deployment.extra_body.items() if names_a_secret(k) and isinstance(v, str)
-    ]
+    found = secrets_in_command(deployment.args)
+    found += secrets_in([expand_variables(deployment.env), deployment.extra_body])
     found += route_of(deployment, deployment.url or "localhost").secrets()
     if not deployment.url:
         # An engine inherits these, and may print them. Short values are flags, not tokens.
-        found += [value for value in secrets_in(os.environ) if len(value) >= 12]
-        found += _PASSWORD_IN_URL.findall(" ".join(os.environ.values()))
+        found += secrets_in({name: value for name, value in os.environ.items() if len(value) >= 12})
     return tuple(found)
 
 
-def without_secrets(deployment: Deployment) -> Deployment:
-    """What is left still tells two deployments apart, and does not change with a new key."""
-    redact = Redactor(secrets_in_command(deployment.args))
+def for_storing(deployment: Deployment) -> Deployment:
+    redact = Redactor(secrets_of(deployment))
 
-    def masked(values: dict[str, str]) -> dict[str, str]:
-        return {name: MASK if names_a_secret(name) else value for name, value in values.items()}
+    def masked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: masked(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(masked, value))
+        return redact(value) if isinstance(value, str) else value
 
     return replace(
         deployment,
         url=deployment.url and public_url(deployment.url),
-        args=tuple(map(redact, deployment.args)),
+        args=masked(deployment.args),
         env=masked(deployment.env),
-        headers=masked(deployment.headers),
-        extra_body=masked(msgspec.to_builtins(deployment.extra_body)),
+        extra_body=masked(deployment.extra_body),
+        # Any header may be a credential, whatever its name.
+        headers=dict.fromkeys(deployment.headers, MASK),
     )
-
-
-def for_storing(deployment: Deployment) -> Deployment:
-    """Any header may be a credential, whatever its name."""
-    return replace(without_secrets(deployment), headers=dict.fromkeys(deployment.headers, MASK))

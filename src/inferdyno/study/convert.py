@@ -48,7 +48,7 @@ class Converter:
     def _convert(self, node: Node, kind: Any, keys: Keys) -> Any:
         origin, arguments = get_origin(kind), get_args(kind)
         if kind is Any:
-            return node.plain()
+            return _json_value(node)
         if origin in (Union, UnionType):
             return self._convert(node, next(a for a in arguments if a is not NoneType), keys)
         if origin is tuple:
@@ -102,7 +102,9 @@ def _unknown_key(key: str, kind: type[msgspec.Struct]) -> str:
 
 def _entries(node: Node) -> dict[str, Node]:
     if node.value is not None and not isinstance(node.value, dict):
-        raise _MistakeError(f"expected keys and values, found {_found(node)}")
+        # Not quoted: a header or a variable that was typed on one line may hold a key.
+        found = "a list" if isinstance(node.value, list) else "a single value"
+        raise _MistakeError(f"expected keys and values, found {found}")
     return node.value or {}
 
 
@@ -119,6 +121,13 @@ def _items(node: Node, split: bool) -> list[Node]:
     if split and not items:
         raise _MistakeError("the list is empty")
     return items
+
+
+def _json_value(node: Node) -> Any:
+    try:
+        return msgspec.to_builtins(node.plain())
+    except TypeError as error:
+        raise _MistakeError(f"expected a JSON value: {error}") from None
 
 
 def _choice(node: Node, choices: tuple[str, ...]) -> str:

@@ -1,6 +1,7 @@
 """Which stored cells still answer what a study asks."""
 
 import hashlib
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -8,14 +9,16 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from inferdyno.checks import is_eligible
 from inferdyno.engines import ENGINES
 from inferdyno.errors import DamagedRunError, InputError
 from inferdyno.host import observe_host
 from inferdyno.records import CellRecord, DeploymentRecord, Manifest
+from inferdyno.redaction import names_a_secret
 from inferdyno.spec import Cell, Deployment, Study
 from inferdyno.store.files import read_blocks
 from inferdyno.store.folder import RunFolder
-from inferdyno.study.access import expand_variables, for_storing, without_secrets
+from inferdyno.study.access import expand_variables, for_storing
 from inferdyno.study.cells import cells_of
 from inferdyno.targets.local import find_program
 
@@ -33,6 +36,11 @@ def plan_of(study: Study) -> Plan:
         identity = _identity(deployment)
         plan[name] = {_digest([identity, cell]): cell for cell in cells}
     return plan
+
+
+def setup_of(study: Study, deployment: str) -> str:
+    """What cannot change a sound measurement, but can mend a failed one."""
+    return _digest([study.client, study.deployments[deployment].api_key_env])
 
 
 def open_manifest(
@@ -67,7 +75,9 @@ def open_manifest(
         folder.keep_earlier_result()
     for name in records.keys() & stored.deployments.keys():
         for cell in stored.deployments[name].cells:
-            if cell.fingerprint in plan[name] and _is_reusable(folder.path, cell):
+            if cell.fingerprint in plan[name] and _is_reusable(
+                folder.path, cell, setup_of(study, name)
+            ):
                 records[name].cells.append(cell)
             elif unchanged:
                 manifest.set_aside += [cell.samples, cell.unmeasured]
@@ -76,8 +86,11 @@ def open_manifest(
     return manifest
 
 
-def _is_reusable(folder: Path, record: CellRecord) -> bool:
+def _is_reusable(folder: Path, record: CellRecord, setup: str) -> bool:
     if not record.finished or record.client is None or record.client.stopped_early:
+        return False
+    # A failed check is a result, unless nothing was measured or its remedy has been applied.
+    if not is_eligible(record.checks) and (record.setup != setup or not record.successes):
         return False
     try:
         return any(list(map(bool, read_blocks(folder, record.samples))))
@@ -87,27 +100,32 @@ def _is_reusable(folder: Path, record: CellRecord) -> bool:
 
 def _identity(deployment: Deployment) -> list[object]:
     """All that could change a measurement, and nothing that could not, such as a price."""
-    expanded = replace(
+    headers = expand_variables(deployment.headers)
+    spec = replace(
         deployment,
         env=expand_variables(deployment.env),
-        headers=expand_variables(deployment.headers),
+        headers={name: value for name, value in headers.items() if not names_a_secret(name)},
+        price=None,
+        api_key_env=None,
+        start_timeout=1.0,
     )
-    spec = replace(without_secrets(expanded), price=None, api_key_env=None, start_timeout=1.0)
     if deployment.engine is None:
         return [spec]
-    program = find_program(deployment.program or ENGINES[deployment.engine].program)
-    return [spec, observe_host(), _file_states(program), _file_states(deployment.model)]
+    engine = ENGINES[deployment.engine]
+    inherited = {k: v for k, v in os.environ.items() if k.startswith(engine.variable_prefixes)}
+    named = [each.rpartition("=")[2] for each in deployment.args]
+    paths = [find_program(deployment.program or engine.program), deployment.model, *named]
+    return [spec, observe_host(), inherited, [_file_states(path) for path in paths if path]]
 
 
-def _file_states(name: str | None) -> list[tuple[str, int, int]]:
+def _file_states(name: str) -> list[tuple[str, int, int]]:
     """Size and time of change: hashing a model's weights would take minutes."""
-    path = Path(name or "")
-    if not path.is_absolute():
-        return []
-    files = [
-        each for each in (sorted(path.iterdir()) if path.is_dir() else [path]) if each.is_file()
-    ]
-    return [(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
+    path = Path(name)
+    try:
+        files = [f for f in (sorted(path.iterdir()) if path.is_dir() else [path]) if f.is_file()]
+        return [(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
+    except OSError:
+        return []  # Most arguments are no path.
 
 
 def _digest(value: object) -> str:

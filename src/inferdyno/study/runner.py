@@ -1,7 +1,5 @@
 """Running a study: for each deployment bring it up, measure its cells, and take it down."""
 
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,8 +21,9 @@ from inferdyno.spec import Cell, Study
 from inferdyno.store.files import read_samples
 from inferdyno.store.folder import RunFolder, hold_folder
 from inferdyno.study.progress import OnProgress, Tracker
-from inferdyno.study.resume import Plan, open_manifest, plan_of, timestamp
+from inferdyno.study.resume import Plan, open_manifest, plan_of, setup_of, timestamp
 from inferdyno.study.serving import Served, launch, reach
+from inferdyno.study.signals import interrupted_once
 from inferdyno.targets.process_tree import stop_leftovers
 from inferdyno.version import VERSION
 
@@ -41,7 +40,7 @@ def run_study(
 ) -> Report:
     """With `time_limit_s`, a level that would probably overrun it is left out."""
     plan = plan_of(study)
-    with _termination_as_interrupt(), hold_folder(out) as folder:
+    with interrupted_once(), hold_folder(out) as folder:
         stop_leftovers(out)
         manifest = open_manifest(folder, study, plan, command)
         stored = {(n, c.fingerprint) for n, d in manifest.deployments.items() for c in d.cells}
@@ -141,6 +140,7 @@ class _Runner:
             record = CellRecord(
                 cell=cell,
                 fingerprint=fingerprint,
+                setup=setup_of(self.study, name),
                 launch=len(deployment.launches) - 1,
                 started=timestamp(),
                 samples=samples.record,
@@ -153,7 +153,7 @@ class _Runner:
         summary = summarize(columns, cell, self.study.slo)
         served.check_alive(_DYING_S if summary.requests.failed else 0)
         record.checks = run_checks(Evidence(deployment.spec, record, client, columns, summary))
-        record.client, record.finished = client, True
+        record.client, record.finished, record.successes = client, True, summary.requests.ok
         folder.save(self.manifest)
         result = cell_result(name, deployment.spec, record, summary, record.checks)
         self.results[record.samples.path] = result
@@ -168,18 +168,3 @@ class _Runner:
         growth = (cell.load.concurrency or 1) / (previous.cell.load.concurrency or 1)
         worst_s = (cell.load.duration or 0) + previous.e2e_ms.mean / 1e3 * growth
         return time.monotonic() + worst_s > self.deadline
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Left alone, SIGTERM or a closed terminal would end this process and not its engine."""
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)

@@ -76,7 +76,7 @@ def _sweep_faults(sweep: Sweep, client: Client) -> Faults:
 def _deployment_faults(deployment: Deployment, study: Study) -> Faults:
     for key in deployment.extra_body:
         if key in RESERVED_FIELDS:
-            yield f"extra_body.{key}", "inferdyno sets this field, and it cannot be changed"
+            yield f"extra_body.{key}", f"inferdyno sets the field '{key}', and it cannot be changed"
     if variable := deployment.api_key_env:
         yield from _refusal(
             "api_key_env", lambda: route_to("localhost", {"key": api_key(variable)})

@@ -44,7 +44,7 @@ class LocalProcess:
 
     def failure(self, cause: str) -> DeploymentError:
         tail = "\n".join(f"  | {line}" for line in list(self._tail)) or "  (it is empty)"
-        return DeploymentError(f"{cause}. The end of {self._log_path}:\n{tail}")
+        return DeploymentError(f"{cause}\n  The end of {self._log_path}:\n{tail}")
 
     def reap(self) -> None:
         self._process.poll()

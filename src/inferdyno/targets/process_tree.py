@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from inferdyno.store.manifest import write_atomically
 TOKEN_VARIABLE = "INFERDYNO_LAUNCH"
 _MARKER = ".running.json"
 _GRACE_S = 10.0
+# Set by a second Ctrl-C: the user will not wait for a graceful end.
+impatient = threading.Event()
 
 
 class Marker(msgspec.Struct):
@@ -50,18 +54,19 @@ def stop_leftovers(folder: Path) -> int:
 
 def stop_tree(folder: Path, token: str, session: int | None) -> int:
     """SIGTERM, then SIGKILL for what outlasts the grace period or a second Ctrl-C."""
-    members = _members(token, session)
+    members: set[psutil.Process] = set()
     try:
+        members = _members(token, session)
         for process in members:
             with suppress(psutil.Error):
                 process.terminate()
-        _wait_for_end(members, _GRACE_S)
+        _wait_for_end(members, impatient)
     finally:
         stubborn = [each for each in {*members, *_members(token, session)} if _is_alive(each)]
         for process in stubborn:
             with suppress(psutil.Error):
                 process.kill()
-        _wait_for_end(stubborn, _GRACE_S)
+        _wait_for_end(stubborn, threading.Event())
         (folder / _MARKER).unlink(missing_ok=True)
     return len(members)
 
@@ -81,7 +86,7 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _wait_for_end(processes: set[psutil.Process] | list[psutil.Process], limit_s: float) -> None:
-    deadline = time.monotonic() + limit_s
-    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+def _wait_for_end(processes: Collection[psutil.Process], give_up: threading.Event) -> None:
+    deadline = time.monotonic() + _GRACE_S
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline and not give_up.is_set():
         time.sleep(0.02)
