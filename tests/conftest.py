@@ -57,6 +57,13 @@ def model_folder():
     return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("INFERDYNO_TEST_DATA")):
+        pytest.skip("needs public data that is not in the repository: set INFERDYNO_TEST_DATA")
+    return Path(folder)
+
+
 class FakeEngines:
     """Writes studies whose engine is servers/paced.py, and finds the processes that they start."""
 

@@ -60,7 +60,12 @@ def chunked(data):
 
 def replay(arrivals, fixed_tokens=None, ending="close", **reading):
     """The sample for (microseconds, bytes) pairs, as the transport would take it."""
-    reply, at_us = Reply(Request(0, b"", "", 9, fixed_tokens), 0, Reading(**reading)), 0
+    reply, at_us = (
+        Reply(
+            Request(0, b"", "", 9, fixed_tokens or 10**6, bool(fixed_tokens)), 0, Reading(**reading)
+        ),
+        0,
+    )
     for at_us, data in arrivals:
         if not reply.complete:
             reply.feed(data, at_us)
@@ -83,6 +88,7 @@ def request(index=0, sent_ms=0, ttft_ms=100, gap_ms=10, tokens=11, **changes):
         "chunks": tokens,
         "output_tokens": tokens,
         "input_tokens": 128,
+        "expected_tokens": 128,
     }
     return Sample(index=index, prompt_hash="", **fields | changes)
 

@@ -1,7 +1,8 @@
 import pytest
 from support import cell_with, request
 
-from inferdyno.checks import Evidence, run_checks
+from inferdyno.checks import run_checks
+from inferdyno.checks.evidence import Evidence
 from inferdyno.metrics.columns import to_columns
 from inferdyno.metrics.summary import summarize
 from inferdyno.records import CellRecord, ClientRecord, StoredFile

@@ -30,7 +30,7 @@ def candidate(name, ttft_ms, price=None, slo=None, checks=(), jitter_ms=0, waves
         )
         cells.append(
             cell_result(
-                name, spec, record, summary_of(samples, slo, concurrency=slots), list(checks)
+                name, spec, [record], summary_of(samples, slo, concurrency=slots), list(checks)
             )
         )
     return DeploymentResult(name=name, spec=spec, launches=[], error=error), cells
@@ -65,8 +65,13 @@ def test_noise_is_a_tie():
 
 
 def test_too_few_requests_give_no_interval_and_say_so():
-    advice = choose(candidate("a", {1: 400}, waves=2), candidate("b", {1: 405}, waves=2))
+    advice = choose(candidate("a", {1: 400}, waves=1), candidate("b", {1: 405}, waves=1))
     assert (advice.deployments, "cannot tell" in advice.reasons[1]) == (["a", "b"], True)
+
+
+def test_a_lead_without_an_interval_is_not_called_a_win():
+    advice = choose(candidate("a", {1: 100}, waves=1), candidate("b", {1: 900}, waves=1))
+    assert advice.headline.endswith("on too few requests to tell.")
 
 
 def test_unpriced_is_not_free():

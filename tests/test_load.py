@@ -20,6 +20,7 @@ from inferdyno.load.pacers import slot_openings
 from inferdyno.load.reply import Reading
 from inferdyno.load.request import Request
 from inferdyno.load.route import route_to
+from inferdyno.load.sender import Schedule
 from inferdyno.measuring.crew import Crew, Pace
 from inferdyno.spec import Client, Load
 
@@ -29,8 +30,8 @@ def run_in_process(server, slots, count, tokens, fixed=True):
     route = route_to(server.url)
     body = b'{"prompt": "a b", "max_tokens": %d}' % tokens
     message = route.request_head("completions") + b"%d\r\n\r\n%s" % (len(body), body)
-    requests = (Request(n, message, "", 2, tokens if fixed else None) for n in range(count))
-    schedule = loop.Schedule(slot_openings(Load(concurrency=slots)), closed=True)
+    requests = (Request(n, message, "", 2, tokens, fixed) for n in range(count))
+    schedule = Schedule(slot_openings(Load(concurrency=slots)), closed=True)
     running, samples = loop.LoadLoop(Dialer(route), Reading(), requests, schedule, 30), []
     control, writer = os.pipe()
     running.prepare()

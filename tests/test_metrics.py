@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from pytest import approx
-from support import request, summary_of
+from support import cell_with, request, summary_of
 
-from inferdyno.stats import lot_of, ratio
+from inferdyno.metrics.columns import to_columns
+from inferdyno.metrics.summary import summarize_repeats
+from inferdyno.stats import lot_of, ratio, t_95
 
 
 def test_one_request():
@@ -87,7 +89,7 @@ def test_equal_servers_are_called_a_tie_about_95_times_in_100(slots):
         lengths = rng.normal(1000, 100, 6)
         starts = np.cumsum(lengths) - lengths
         waves = [request(0, s, ms - 100) for s, ms in zip(starts, lengths, strict=True)] * slots
-        return summary_of(waves, concurrency=slots).throughput
+        return summary_of(waves, concurrency=slots).intervals["output_tokens_per_s"]
 
     ties = sum(ratio(throughput(), throughput()).verdict == "tie" for _ in range(200))
     assert 180 <= ties <= 199
@@ -102,3 +104,37 @@ def test_a_worker_that_runs_out_first_ends_the_full_load():
     quick = [request(n, 200 * n) for n in range(5)]
     slow = [request(n, 900 * n, ttft_ms=800, worker=1) for n in range(5)]
     assert summary_of(quick + slow, concurrency=2).achieved.mean_concurrency == 2
+
+
+@pytest.mark.parametrize(
+    ("freedom", "t"), [(1, 12.706), (4, 2.776), (5, 2.571), (10, 2.228), (120, 1.980)]
+)
+def test_students_t(freedom, t):
+    assert t_95(freedom) == approx(t, rel=0.001)
+
+
+@pytest.mark.parametrize(("count", "thin"), [(4, 4), (28, 3), (58, 2), (59, 1), (299, 0)])
+def test_a_percentile_with_too_few_samples_says_so(count, thin):
+    assert summary_of([request()] * count).too_few_for == ["p50", "p90", "p95", "p99"][4 - thin :]
+
+
+def test_repeats_give_intervals_that_allow_for_a_whole_repeat_being_slow():
+    rng, covered = np.random.default_rng(3), 0
+    for _ in range(200):
+        repeats = [
+            to_columns([[request(n, 500 * (n // 4), rng.normal(mean, 2)) for n in range(16)]])
+            for mean in rng.normal(300, 20, 5)
+        ]
+        summary = summarize_repeats(repeats, cell_with(concurrency=4), {})
+        low, high = summary.intervals["ttft_ms"].interval
+        covered += low < 300 < high
+    assert 182 <= covered <= 198
+    assert (summary.requests.ok, summary.seconds) == (80, approx(5 * 1.9, rel=0.03))
+
+
+def test_a_queue_that_keeps_growing_is_noticed():
+    def at_ten_a_second(extra_ms):
+        samples = [request(n, 100 * n, 50 + extra_ms * n, due_us=100_000 * n) for n in range(100)]
+        return summary_of(samples, rate=10).achieved.queue_growing
+
+    assert (at_ten_a_second(0), at_ten_a_second(20)) == (False, True)

@@ -17,7 +17,8 @@ from inferdyno.measuring import messages
 from inferdyno.measuring.crew import Crew
 from inferdyno.measuring.links import ProcessLink
 from inferdyno.spec import Client, Load, Shape
-from inferdyno.workloads.prompts import PromptSet
+from inferdyno.workloads.draft import Ruler
+from inferdyno.workloads.series import Series
 
 # Ray opens ports on every interface and asks cloud metadata addresses, whatever its settings.
 CONFINED = [
@@ -57,7 +58,7 @@ class DistantLink(ProcessLink):
 def run_on(links, server):
     job = messages.Job(
         endpoint=messages.Endpoint(route=route_to(server.url), model="m", dialect=COMMON),
-        prompts=PromptSet(shape=Shape(output_tokens=2), words=3),
+        prompts=Series(shape=Shape(output_tokens=2), rulers=(Ruler(),)),
         load=Load(rate=5, arrivals="constant", requests=4),
         idle_timeout_s=30,
         workers=len(links),

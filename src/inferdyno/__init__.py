@@ -11,37 +11,51 @@ if TYPE_CHECKING:
     from inferdyno.reporting.model import Report, report
     from inferdyno.reporting.verify import Verification, verify
     from inferdyno.results import CellResult
-    from inferdyno.spec import Client, Deployment, Price, Settings, Study, Sweep, Workload
+    from inferdyno.spec import (
+        Budget,
+        Client,
+        Deployment,
+        Price,
+        Settings,
+        Shape,
+        SharedPrefix,
+        Spread,
+        Study,
+        Sweep,
+        Workload,
+    )
     from inferdyno.study.api import bench, run
     from inferdyno.study.progress import Status
     from inferdyno.study.reading import load_study
+    from inferdyno.study.suites import suites
 
 __version__ = VERSION
 __all__ = [
-    "CellResult", "Client", "DamagedRunError", "Deployment", "InferdynoError", "InputError",
-    "Price", "Report", "Settings", "Status", "Study", "Sweep", "Verification", "Workload",
-    "bench", "load_study", "report", "run", "save_report", "verify",
+    "Budget", "CellResult", "Client", "DamagedRunError", "Deployment", "InferdynoError",
+    "InputError", "Price", "Report", "Settings", "Shape", "SharedPrefix", "Spread", "Status",
+    "Study", "Sweep", "Verification", "Workload", "bench", "load_study", "report", "run",
+    "save_report", "suites", "verify",
 ]  # fmt: skip
 
-# Loaded on first use, so that `--help` and the load workers start quickly.
+# Loaded on first use, so that `--help` and the load workers start quickly. The rest is in spec.
 _HOMES = {
     "reporting.export": ("save_report",),
     "reporting.model": ("Report", "report"),
     "reporting.verify": ("Verification", "verify"),
     "results": ("CellResult",),
-    "spec": ("Client", "Deployment", "Price", "Settings", "Study", "Sweep", "Workload"),
     "study.api": ("bench", "run"),
     "study.progress": ("Status",),
     "study.reading": ("load_study",),
+    "study.suites": ("suites",),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"inferdyno.{home}"), name)
-        raise AttributeError(f"module 'inferdyno' has no attribute '{name}'")
+        if name not in __all__:
+            raise AttributeError(f"module 'inferdyno' has no attribute '{name}'")
+        home = next((home for home, names in _HOMES.items() if name in names), "spec")
+        return getattr(import_module(f"inferdyno.{home}"), name)
 
     def __dir__() -> list[str]:
         return __all__

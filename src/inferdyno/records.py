@@ -17,6 +17,9 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     sent_us: int
     # When the client was done with it, whatever the outcome.
     ended_us: int
+    turn: int = 0
+    # Of a mix.
+    part: int = 0
     due_us: int | None = None
     first_token_us: int | None = None
     # Stored only where reasoning came first and an answer followed.
@@ -32,6 +35,9 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     first_chunks: int = 1
     # Tokens in the first arrival, where the server sent a running count.
     first_tokens: int | None = None
+    # The client's own count of the prompt, and how much of it the workload meant to share.
+    expected_tokens: int = 0
+    shared_tokens: int = 0
     input_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int = 0
@@ -87,6 +93,13 @@ class StoredFile(Record, kw_only=True):
     lines: int | None = None
 
 
+class ServerCounts(Record, kw_only=True):
+    """What the server's own counters gained during a cell."""
+
+    input_tokens: int
+    cached_tokens: int
+
+
 class CellRecord(Record, kw_only=True):
     cell: Cell
     # Equal fingerprints mean the same measurement, which a resumed study does not repeat.
@@ -98,8 +111,11 @@ class CellRecord(Record, kw_only=True):
     samples: StoredFile
     # Warm-up and priming requests.
     unmeasured: StoredFile
-    # Prompt tokens that are chat template, nonce and instruction, by the server's count.
+    # The cell that was measured in this one's place, whose files these are.
+    shared_with: str | None = None
+    # Prompt tokens that are chat template and nonce, by the server's count.
     framing_tokens: int | None = None
+    server_counts: ServerCounts | None = None
     finished: bool = False
     successes: int = 0
     client: ClientRecord | None = None
@@ -130,7 +146,8 @@ class LaunchRecord(Record, kw_only=True):
 
 class DeploymentRecord(Record, kw_only=True):
     spec: Deployment
-    planned_cells: int
+    # Planned and not yet measured. A search counts as one.
+    cells_left: int
     launches: list[LaunchRecord] = []
     cells: list[CellRecord] = []
     error: str | None = None
@@ -144,6 +161,7 @@ class Manifest(Record, kw_only=True):
     created: str
     study_fingerprint: str
     slo: Slo
+    baseline: str | None = None
     deployments: dict[str, DeploymentRecord]
     # Files of cells that were cut short and then measured again.
     set_aside: list[StoredFile] = []

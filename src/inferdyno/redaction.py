@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from urllib.parse import quote
 
 MASK = "[redacted]"
 # Masking "1" or "no" wherever it appears would garble a log and protect nothing.
 _SHORTEST_SECRET = 4
+_SHORTEST_QUOTE = 16
 _SECRET_NAME = re.compile(
     r"(?:^|[-_])(?:(?:api|access)?(?:key|token)|auth(?:orization)?|cookie|sig(?:nature)?)$"
     r"|secret|passw(?:or)?d|credential",
@@ -57,3 +58,14 @@ class Redactor:
         for spelling in self._longest_first:
             text = text.replace(spelling, MASK)
         return text
+
+
+def without_quotes_from(private: str, message: str) -> str:
+    """Masks whatever a message repeats of `private`, as validation errors do of a prompt."""
+    size = min(_SHORTEST_QUOTE, len(private))
+    hidden = [False] * len(message)
+    for start in range(len(message) - size + 1) if size >= _SHORTEST_SECRET else ():
+        if message[start : start + size] in private:
+            hidden[start : start + size] = [True] * size
+    runs = groupby(zip(hidden, message, strict=True), key=lambda pair: pair[0])
+    return "".join(MASK if masked else "".join(c for _, c in run) for masked, run in runs)

@@ -1,16 +1,18 @@
 """Stored runs, read back as figures. Everything that is shown or decided starts here."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from inferdyno.checks import CUT_SHORT, is_eligible
+from inferdyno.checks import CUT_SHORT, is_eligible, worst_of_each
 from inferdyno.cost import usd_per_million_tokens
 from inferdyno.errors import DamagedRunError, InputError
-from inferdyno.metrics.columns import to_columns
-from inferdyno.metrics.summary import Summary, summarize
+from inferdyno.metrics.columns import Columns, to_columns
+from inferdyno.metrics.summary import Summary, summarize_repeats, with_shared_ttft
 from inferdyno.records import CellRecord, Check, ClientRecord, DeploymentRecord, LaunchRecord
 from inferdyno.spec import Cell, Deployment, Slo
 from inferdyno.store.files import read_samples
@@ -23,14 +25,23 @@ class CellResult(Summary, frozen=True, kw_only=True):
     deployment: str
     cell: Cell
     source: Literal["measured"] = "measured"
+    repeats: int
+    # The cell whose samples these also are.
+    shared_with: str | None
     usd_per_million_output_tokens: float | None
     eligible: bool
     checks: list[Check]
+    # None if the cell was cut short.
     client: ClientRecord | None
 
     @property
     def meets_slo(self) -> bool:
         return all(target.met for target in self.slo)
+
+    @property
+    def sustained(self) -> bool:
+        """A queue that is still growing would have missed any target, given time."""
+        return self.eligible and self.meets_slo and not (self.slo and self.achieved.queue_growing)
 
 
 class DeploymentResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,37 +65,70 @@ def find_manifests(paths: Paths) -> list[Path]:
 
 
 def deployment_result(name: str, record: DeploymentRecord) -> DeploymentResult:
-    finished = sum(cell.finished for cell in record.cells)
     error = record.error
-    if error is None and finished < record.planned_cells:
-        error = f"only {finished} of its {record.planned_cells} cells were measured"
+    if error is None and record.cells_left:
+        error = f"{record.cells_left} of its cells were not measured"
     return DeploymentResult(name=name, spec=record.spec, launches=record.launches, error=error)
 
 
-def read_cell(
-    folder: Path, name: str, deployment: Deployment, record: CellRecord, slo: Slo
-) -> CellResult:
-    """Rebuilds the figures from the samples. A damaged file gives none, and says why."""
-    checks = record.checks if record.finished else [CUT_SHORT]
-    try:
-        samples = to_columns(read_samples(folder, record.samples))
-    except DamagedRunError as error:
-        samples = to_columns([])
-        checks = [Check(name="intact", verdict="fail", reason=str(error), remedy="run it again")]
-    return cell_result(name, deployment, record, summarize(samples, record.cell, slo), checks)
+def read_cells(
+    folder: Path,
+    name: str,
+    deployment: Deployment,
+    records: list[CellRecord],
+    slo: Slo,
+    known: Mapping[str, Summary],
+) -> list[CellResult]:
+    """One result for each cell, repeats together. `known` has summaries by their samples' path."""
+    repeats: dict[Cell, list[CellRecord]] = defaultdict(list)
+    for record in records:
+        repeats[replace(record.cell, repeat=0)].append(record)
+    results = []
+    same_ttft: dict[object, dict[str, Columns]] = defaultdict(dict)
+    for cell, own in repeats.items():
+        checks = worst_of_each([each.checks if each.finished else [CUT_SHORT] for each in own])
+        summary = known.get(own[0].samples.path) if len(own) == 1 and not cell.precision else None
+        if summary is None:
+            parts, damage = _read(folder, own)
+            checks, summary = damage or checks, summarize_repeats(parts, cell, slo)
+            if cell.ttft_key and is_eligible(checks):
+                same_ttft[cell.ttft_key] |= zip((r.samples.path for r in own), parts, strict=True)
+        results.append((own, summary, checks))
+    cells = []
+    for own, summary, checks in results:
+        cell = own[0].cell
+        if is_eligible(checks) and len(pooled := same_ttft.get(cell.ttft_key, {})) > len(own):
+            summary = with_shared_ttft(summary, list(pooled.values()), cell, slo)
+        cells.append(cell_result(name, deployment, own, summary, checks))
+    return cells
 
 
 def cell_result(
-    name: str, deployment: Deployment, record: CellRecord, summary: Summary, checks: list[Check]
+    name: str,
+    deployment: Deployment,
+    repeats: list[CellRecord],
+    summary: Summary,
+    checks: list[Check],
 ) -> CellResult:
     return CellResult(
         **msgspec.structs.asdict(summary),
         deployment=name,
-        cell=record.cell,
+        cell=replace(repeats[0].cell, repeat=0),
+        repeats=len(repeats),
+        shared_with=repeats[0].shared_with,
         usd_per_million_output_tokens=usd_per_million_tokens(
             deployment.price, summary.output_tokens_per_s
         ),
         eligible=is_eligible(checks),
         checks=checks,
-        client=record.client,
+        client=repeats[-1].client,
     )
+
+
+def _read(folder: Path, records: list[CellRecord]) -> tuple[list[Columns], list[Check]]:
+    """A damaged file gives no samples, and a failed check that says why."""
+    try:
+        return [to_columns(read_samples(folder, each.samples)) for each in records], []
+    except DamagedRunError as error:
+        check = Check(name="intact", verdict="fail", reason=str(error), remedy="run it again")
+        return [to_columns([])], [check]

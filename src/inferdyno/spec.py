@@ -6,13 +6,18 @@ import msgspec
 from msgspec import Meta
 
 MAX_REQUESTS = 20_000_000
+MAX_TOKENS = 10_000_000
+DEFAULT_INPUT_TOKENS = 128
 
 Count = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
 Streams = Annotated[int, Meta(ge=1, le=1_000_000)]
-Tokens = Annotated[int, Meta(ge=1, le=10_000_000)]
+Tokens = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 Rate = Annotated[float, Meta(ge=1e-4, le=1e6)]
 # Seconds. A study writes it with a unit: 30ms, 2s, 5m.
 Duration = Annotated[float, Meta(gt=0, le=30 * 86_400, extra={"duration": True})]
+Factor = Annotated[float, Meta(gt=0, le=1e6)]
+# A study may write it as a percentage.
+Share = Annotated[float, Meta(gt=0, lt=1, extra={"share": True})]
 
 Api = Literal["chat", "completions"]
 Cache = Literal["cold", "warm"]
@@ -39,6 +44,9 @@ class Pacing(Spec, frozen=True, kw_only=True):
     max_concurrency: Streams | None = None
     # The load rises evenly from nothing to its level over this time.
     ramp: Duration | None = None
+    # In place of levels: look for the highest that meets the targets, up to `search_limit`.
+    search: Literal["concurrency", "rate"] | None = None
+    search_limit: Rate = 1024.0
     warmup: Annotated[int, Meta(ge=0, le=MAX_REQUESTS)] | None = None
 
 
@@ -47,50 +55,121 @@ class Load(Pacing, frozen=True, kw_only=True):
 
     concurrency: Streams | None = None
     rate: Rate | None = None
+    # A trace's own timing, this many times faster. `rate` is then its mean.
+    speed: Factor | None = None
     requests: Count | None = None
 
     @property
+    def level(self) -> float:
+        return self.speed or self.rate or self.concurrency or 0
+
+    @property
     def label(self) -> str:
-        if self.rate is None:
-            level = f"c={self.concurrency}"
-        else:
+        if self.speed:
+            level = f"{self.speed:g}x"
+        elif self.rate:
             level = f"{self.rate:g}/s" + ("" if self.arrivals == "poisson" else f" {self.arrivals}")
+        else:
+            level = f"c={self.concurrency or '?'}"
         return level + (" ramp" if self.ramp else "")
+
+    def without_level(self) -> "Load":
+        """What stays the same along a sweep: not the level, nor how long it ran."""
+        kind = "speed" if self.speed else "rate" if self.rate else "concurrency"
+        cleared = dict.fromkeys(("concurrency", "rate", "speed", "requests", "duration", "warmup"))
+        return msgspec.structs.replace(self, **cleared | {kind: 1})
 
 
 class Sweep(Pacing, frozen=True, kw_only=True):
     concurrency: tuple[Streams, ...] = ()
     rate: tuple[Rate, ...] = ()
+    speed: tuple[Factor, ...] = ()
     # One count for all levels, or one for each.
     requests: tuple[Count, ...] = ()
+    repeats: Annotated[int, Meta(ge=1, le=100)] = 1
+
+
+class Spread(Spec, frozen=True, kw_only=True):
+    """Lengths: even from `min` to `max`, or log-normal about `mean` and within those."""
+
+    mean: Tokens | None = None
+    stddev: Annotated[int, Meta(ge=0, le=MAX_TOKENS)] | None = None
+    min: Tokens | None = None
+    max: Tokens | None = None
+
+
+Length = Tokens | Spread
+
+
+class SharedPrefix(Spec, frozen=True, kw_only=True):
+    share: Share
+    groups: Count = 1
 
 
 class Shape(Spec, frozen=True, kw_only=True):
     """What the requests of a workload look like."""
 
     api: Api = "chat"
-    input_tokens: Tokens = 128
-    output_tokens: Tokens | None = None
-    max_output_tokens: Tokens | None = None
+    # A generator's name, a file or a folder. With neither this nor `trace`, random words.
+    prompts: str | None = None
+    trace: str | None = None
+    trace_scale: Factor = 1.0
+    distinct_prompts: Count | None = None
+    input_tokens: Length | None = None
+    output_tokens: Length | None = None
+    max_output_tokens: Length | None = None
+    shared_prefix: SharedPrefix | None = None
+    turns: Annotated[int, Meta(ge=1, le=1000)] = 1
+    turn_tokens: Length = 32
+    think_time: Duration | None = None
+    mix: tuple["Shape", ...] = ()
+    # Of a part of a mix.
+    weight: Factor = 1.0
 
 
 class Workload(Shape, frozen=True, kw_only=True):
+    # Prompt groups: each is measured apart, and their figures are then pooled.
+    groups: dict[str, Shape] = {}
     cache: tuple[Cache, ...] = ("cold",)
     loads: tuple[Sweep, ...] = ()
+    # False for a diagnostic, which the recommendation leaves out.
+    ranked: bool = True
+
+
+class Suite(Spec, frozen=True, kw_only=True):
+    workloads: dict[str, Workload]
 
 
 class Cell(Spec, frozen=True, kw_only=True):
-    """One workload at one load level."""
+    """One workload, or one of its prompt groups, at one load level."""
 
     workload: str
+    group: str | None = None
+    groups: int = 1
     shape: Shape
+    # For each part of the shape that is a file of prompts, how many it holds.
+    file_rows: tuple[int, ...] = ()
+    files_digest: str | None = None
     cache: Cache
     load: Load
     seed: int = 0
+    repeat: int = 0
+    ranked: bool = True
+    precision: float | None = None
+    # Its TTFT need not be precise by itself, since one-token cells add to it.
+    shares_ttft: bool = False
 
     @property
     def label(self) -> str:
-        return f"{self.workload} {self.cache} {self.load.label}"
+        return " ".join(filter(None, (self.workload, self.group, self.cache, self.load.label)))
+
+    @property
+    def ttft_key(self) -> object:
+        """Equal for cells that time the same first token: alone, the rest cannot affect it."""
+        if not self.precision or self.load.concurrency != 1 or self.shape.mix or self.shape.trace:
+            return None
+        prompts = msgspec.structs.replace(self.shape, output_tokens=None, max_output_tokens=None)
+        return prompts, self.cache
 
 
 class Speculation(Spec, frozen=True, kw_only=True):
@@ -153,11 +232,24 @@ class Client(Spec, frozen=True, kw_only=True):
     ray: str | None = None
 
 
+class Budget(Spec, frozen=True, kw_only=True):
+    time: Duration | None = None
+    usd: Factor | None = None
+
+
 class Study(Spec, frozen=True, kw_only=True):
     name: str = "study"
     model: str | None = None
+    suite: str | None = None
     workloads: dict[str, Workload] = {}
     loads: tuple[Sweep, ...] = ()
+    # Multiply every length, and every load level.
+    scale: Factor = 1.0
+    scale_load: Factor = 1.0
+    precision: Share | None = None
+    budget: Budget = Budget()
+    # What throughput multipliers are relative to: a deployment, or `deployment@level`.
+    baseline: str | None = None
     slo: Slo = {}
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     client: Client = Client()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 Number = TypeVar("Number", float, Values)
 
-CONFIDENCE = 0.95
+_SMALL_SAMPLE_T = (12.706, 4.303, 3.182)
 # Without an interval, a smaller difference than this counts as noise.
 NOISE = 0.02
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
@@ -25,11 +25,18 @@ class Distribution(msgspec.Struct, frozen=True):
 
 
 class Estimate(msgspec.Struct, frozen=True):
-    """A positive figure with, where the samples allow one, its relative standard error."""
+    """A positive figure with, where the samples allow one, its error and 95% interval."""
 
     value: float
     relative_error: float | None = None
     degrees_of_freedom: int = 0
+    interval: tuple[float, float] | None = None
+
+    def with_value(self, value: float) -> "Estimate":
+        return estimate(value, self.relative_error, self.degrees_of_freedom)
+
+    def inverse(self) -> "Estimate":
+        return self.with_value(1 / self.value)
 
 
 class Ratio(msgspec.Struct, frozen=True):
@@ -56,42 +63,64 @@ def describe(values: NDArray[np.number]) -> Distribution | None:
     return Distribution(float(values.mean()), *np.percentile(values, (50, 90, 95, 99)).tolist())
 
 
-def rate_from_batches(value: float, amounts: Values, seconds: Values) -> Estimate:
-    """Attach the error of sum(amounts) / sum(seconds), treating the batches as independent.
+def t_95(degrees_of_freedom: int) -> float:
+    """Student's two-sided 95% point, to within 0.1%. scipy takes too long to import."""
+    if degrees_of_freedom <= len(_SMALL_SAMPLE_T):
+        return _SMALL_SAMPLE_T[degrees_of_freedom - 1]
+    # Fisher's expansion (Abramowitz and Stegun, 26.7.5).
+    n = degrees_of_freedom
+    return 1.959964 + 2.372272 / n + 2.822499 / n**2 + 2.555850 / n**3 + 1.589534 / n**4
+
+
+def samples_for_percentile(name: str) -> int:
+    """The fewest whose maximum lies above the true percentile 95 times in 100: 59 for p95."""
+    return math.ceil(math.log(0.05) / math.log(int(name.removeprefix("p")) / 100))
+
+
+def estimate(value: float, relative_error: float | None, degrees_of_freedom: int) -> Estimate:
+    if relative_error is None:
+        return Estimate(value)
+    factor = math.exp(min(20, t_95(degrees_of_freedom) * relative_error))
+    return Estimate(value, relative_error, degrees_of_freedom, (value / factor, value * factor))
+
+
+def ratio_from_batches(value: float, amounts: Values, sizes: Values) -> Estimate:
+    """Attach the error of sum(amounts) / sum(sizes), treating the batches as independent.
 
     This is the ratio estimator's variance (Cochran, Sampling Techniques, section 6.4).
     """
-    count = len(amounts)
-    if count < 3 or not amounts.sum() or not seconds.sum():
+    count = int(((amounts > 0) | (sizes > 0)).sum())
+    if count < 2 or not amounts.sum() or not sizes.sum():
         return Estimate(value)
-    residuals = amounts - seconds * amounts.sum() / seconds.sum()
-    error = float(residuals.std(ddof=1) / math.sqrt(count) / amounts.mean())
-    return Estimate(value, error, count - 1)
+    residuals = amounts - sizes * amounts.sum() / sizes.sum()
+    error = math.sqrt((residuals**2).sum() * count / (count - 1)) / float(amounts.sum())
+    return estimate(value, error, count - 1)
+
+
+def weighted_mean(weighted: list[tuple[float, Estimate]]) -> Estimate:
+    total = sum(weight * each.value for weight, each in weighted)
+    shares = [(weight * each.value / total, each) for weight, each in weighted]
+    return estimate(total / sum(weight for weight, _ in weighted), *_combined_error(shares))
 
 
 def geometric_mean(estimates: list[Estimate]) -> Estimate:
     value = math.exp(sum(math.log(each.value) for each in estimates) / len(estimates))
-    error, freedom = _combined_error(estimates)
-    return Estimate(value, None if error is None else error / len(estimates), freedom)
+    return estimate(value, *_combined_error([(1 / len(estimates), each) for each in estimates]))
 
 
 def ratio(numerator: Estimate, denominator: Estimate) -> Ratio:
     value = numerator.value / denominator.value
-    error, freedom = _combined_error([numerator, denominator])
-    if error is None:
-        return Ratio(value, None)
-    from scipy.special import stdtrit  # Slow to import, and only comparisons need it.
-
-    factor = math.exp(float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * error)
-    return Ratio(value, (value / factor, value * factor))
+    return Ratio(
+        value, estimate(value, *_combined_error([(1, numerator), (1, denominator)])).interval
+    )
 
 
-def _combined_error(estimates: list[Estimate]) -> tuple[float | None, int]:
-    """The relative error of a product, with Welch and Satterthwaite's degrees of freedom."""
+def _combined_error(weighted: list[tuple[float, Estimate]]) -> tuple[float | None, int]:
+    """Independent relative errors, with Welch and Satterthwaite's degrees of freedom."""
     variance = spread = 0.0
-    for each in estimates:
+    for weight, each in weighted:
         if each.relative_error is None:
             return None, 0
-        variance += each.relative_error**2
-        spread += each.relative_error**4 / each.degrees_of_freedom
-    return math.sqrt(variance), max(1, int(variance**2 / spread)) if spread else 1
+        own = (weight * each.relative_error) ** 2
+        variance, spread = variance + own, spread + own**2 / each.degrees_of_freedom
+    return math.sqrt(variance), max(1, round(variance**2 / spread)) if spread else 1

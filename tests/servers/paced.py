@@ -29,6 +29,11 @@ class Behaviour:
     tokens_a_word: int = 1
     caches: bool = True
     usage: bool = True
+    # Cache hits on the Prometheus page, as vLLM has by default, and not in replies.
+    hits_in_metrics: bool = False
+    # Like a gateway that tidies prompts, it drops their first word.
+    strips_nonce: bool = False
+    echoes_in_errors: bool = False
     cut_prompts_to: int | None = None
     ignores_limit: bool = False
     refused_fields: list = field(default_factory=list)
@@ -59,7 +64,8 @@ class Seen:
 
     @property
     def prompt(self):
-        return self.body.get("prompt") or self.body["messages"][-1]["content"]
+        contents = [each["content"] for each in self.body.get("messages", ())]
+        return self.body.get("prompt") or " ".join(map(str, contents))
 
 
 class PacedServer(ThreadingHTTPServer):
@@ -70,7 +76,7 @@ class PacedServer(ThreadingHTTPServer):
         super().__init__((host, port), Handler)
         self.behaviour, self.tls = behaviour, tls
         self.seen, self.prefixes = [], set()
-        self.in_flight = self.peak = 0
+        self.in_flight = self.peak = self.hits = self.prompt_tokens = 0
         self.lock, self.slots = threading.Lock(), threading.Semaphore(behaviour.slots)
         self.ready_at = time.monotonic() + behaviour.loading_s
         self.port = self.server_address[1]
@@ -98,7 +104,7 @@ class PacedServer(ThreadingHTTPServer):
 
     def cached_words(self, words):
         """Blocks of 8 words, each known by all that came before it."""
-        blocks = [hash(tuple(words[:end])) for end in range(8, min(len(words), 1000) + 1, 8)]
+        blocks = [hash(tuple(words[:end])) for end in range(8, min(len(words), 2000) + 1, 8)]
         hits = sum(block in self.prefixes for block in blocks)
         self.prefixes.update(blocks if self.behaviour.caches else ())
         return 8 * hits
@@ -115,14 +121,19 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def reply(self, status, body):
-        data = json.dumps(body).encode()
+        data = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("content-length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
 
     def do_GET(self):
-        self.reply(200, {"data": [{"id": name} for name in self.server.behaviour.models]})
+        server = self.server
+        if self.path == "/metrics" and server.behaviour.hits_in_metrics:
+            counters = {"prefix_cache_hits": server.hits, "prompt_tokens": server.prompt_tokens}
+            page = "".join(f'vllm:{k}_total{{engine="0"}} {v}.0\n' for k, v in counters.items())
+            return self.reply(200, page)
+        return self.reply(200, {"data": [{"id": name} for name in self.server.behaviour.models]})
 
     def do_POST(self):
         server, behaviour = self.server, self.server.behaviour
@@ -143,6 +154,8 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(0.5)
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             raise ConnectionAbortedError
+        if behaviour.echoes_in_errors:
+            return self.reply(422, {"detail": [{"msg": "not allowed", "input": body["messages"]}]})
         if refused := set(body) & set(behaviour.refused_fields):
             return self.reply(422, {"detail": f"Unexpected fields: {refused}"})
         self.send_response(200)
@@ -171,8 +184,12 @@ class Handler(BaseHTTPRequestHandler):
         behaviour, began = self.server.behaviour, time.monotonic()
         words = seen.prompt.split()
         with self.server.lock:
-            cached = self.server.cached_words(words) * behaviour.tokens_a_word
+            cached = (
+                self.server.cached_words(words[behaviour.strips_nonce :]) * behaviour.tokens_a_word
+            )
         prompt_tokens = TEMPLATE_TOKENS + len(words) * behaviour.tokens_a_word
+        self.server.hits += cached
+        self.server.prompt_tokens += prompt_tokens
         count = limit_of(seen.body) + 5 * behaviour.ignores_limit
         token = {"text": " word"} if "prompt" in seen.body else {"delta": {"content": " word"}}
         for index in range(count):
@@ -183,7 +200,9 @@ class Handler(BaseHTTPRequestHandler):
         usage = {
             "prompt_tokens": min(prompt_tokens, behaviour.cut_prompts_to or prompt_tokens),
             "completion_tokens": count,
-            "prompt_tokens_details": {"cached_tokens": cached},
+            "prompt_tokens_details": None
+            if behaviour.hits_in_metrics
+            else {"cached_tokens": cached},
         }
         finish = {
             "choices": [{"finish_reason": "length"}],

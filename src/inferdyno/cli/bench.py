@@ -15,6 +15,7 @@ def _option(metavar: str, text: str) -> Any:
 
 # Values stay text: the study reader converts and checks them, as it does a file's.
 Text = str | None
+_TIMES = ("duration", "ramp", "idle_timeout", "think_time")
 
 
 def bench(
@@ -24,6 +25,20 @@ def bench(
     rate: Annotated[Text, _option("R,...", "Requests a second (open loop).")] = None,
     requests: Annotated[Text, _option("N", "Measured requests in each cell.")] = None,
     duration: Annotated[Text, _option("60s", "How long each cell sends.")] = None,
+    search: Annotated[Text, _option("KIND", "Find the top concurrency or rate in --slo.")] = None,
+    search_limit: Annotated[Text, _option("N", "Search no higher. Default: 1024.")] = None,
+    repeats: Annotated[Text, _option("N", "Measure each cell this many times.")] = None,
+    precision: Annotated[Text, _option("3%", "Stop a cell once it is this precise.")] = None,
+    budget: Annotated[Text, _option("30m|5usd", "Stop when this is spent.")] = None,
+    suite: Annotated[Text, _option("NAME|FILE", "See `inferdyno suite`.")] = None,
+    scale: Annotated[Text, _option("0.1", "Multiply every length.")] = None,
+    scale_load: Annotated[Text, _option("0.25", "Multiply every load level.")] = None,
+    prompts: Annotated[Text, _option("FILE", "Or a folder, or a generator's name.")] = None,
+    trace: Annotated[Text, _option("FILE", "Replay Mooncake, Azure or BurstGPT.")] = None,
+    speed: Annotated[Text, _option("1,2", "Of the replay.")] = None,
+    turns: Annotated[Text, _option("N", "Turns in a conversation.")] = None,
+    think_time: Annotated[Text, _option("5s", "The pause before each later turn.")] = None,
+    shared_prefix: Annotated[Text, _option("50%", "The part that all prompts share.")] = None,
     arrivals: Annotated[Text, _option("KIND", "poisson (default), constant or gamma.")] = None,
     burstiness: Annotated[Text, _option("K", "Gamma's shape; below 1 is bursty.")] = None,
     max_concurrency: Annotated[
@@ -31,7 +46,7 @@ def bench(
     ] = None,
     ramp: Annotated[Text, _option("30s", "Raise the load evenly over this time.")] = None,
     warmup: Annotated[Text, _option("N", "Unmeasured requests before each cell.")] = None,
-    input_tokens: Annotated[Text, _option("N", "With the chat template. Default: 128.")] = None,
+    input_tokens: Annotated[Text, _option("N|MIN-MAX", "With the template. Default: 128.")] = None,
     output_tokens: Annotated[Text, _option("N", "Exactly this many.")] = None,
     max_output_tokens: Annotated[Text, _option("N", "Or a natural stop. Default: 128.")] = None,
     cache: Annotated[Text, _option("cold|warm", "Prefix cache. Default: cold.")] = None,
@@ -56,11 +71,10 @@ def bench(
     with exit_on_error(as_json):
         from inferdyno.cli.progress import progress_display
 
-        options |= {
-            name: _with_unit(options[name]) for name in ("duration", "ramp", "idle_timeout")
-        }
+        options |= {name: _with_unit(options[name]) for name in _TIMES}
         options |= {
             "slo": split_targets(slo),
+            "budget": _budget(budget),
             "headers": _headers(header or []),
             "extra_body": _json_object(extra_body),
         }
@@ -72,6 +86,13 @@ def bench(
 
 def _with_unit(time: str | None) -> str | None:
     return f"{time}s" if time and time[-1].isdigit() else time
+
+
+def _budget(text: str | None) -> dict[str, str] | None:
+    if text is None:
+        return None
+    dollars = text.lower().removeprefix("$").removesuffix("usd").strip()
+    return {"time": text} if dollars == text.lower() else {"usd": dollars}
 
 
 def _headers(options: list[str]) -> dict[str, str]:

@@ -13,6 +13,10 @@ def report(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write .html or .json.")
     ] = None,
     slo: SloOption = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="NAME[@LEVEL]", help="What throughput multipliers are relative to."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the figures and the recommendation of stored runs."""
@@ -22,7 +26,7 @@ def report(
             from inferdyno.study.reading import read_slo
 
             targets = read_slo(split_targets(slo))
-        result = inferdyno.report(runs, slo=targets)
+        result = inferdyno.report(runs, slo=targets, baseline=baseline)
         if output:
             inferdyno.save_report(result, output)
         if as_json or not output:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from inferdyno.decision.standing import Field, Standing, survey
 from inferdyno.results import CellResult, DeploymentResult
@@ -42,9 +41,9 @@ def recommend(deployments: list[DeploymentResult], cells: list[CellResult]) -> R
     return Recommendation(
         deployments=picks,
         basis="cost" if priced else "throughput",
-        headline=_headline(picks, len(ranked), bool(priced), has_targets),
+        headline=_headline(picks, list(margins.values()), bool(priced), has_targets),
         reasons=reasons,
-        caveats=_caveats(field, cells) if picks else [],
+        caveats=_caveats(field) if picks else [],
         standings=[*ranked, *(each for each in field.standings if each not in ranked)],
         excluded=field.excluded,
     )
@@ -56,17 +55,19 @@ def _throughput(standing: Standing) -> Estimate:
 
 def _tokens_a_dollar(standing: Standing) -> Estimate:
     assert standing.usd_per_million_output_tokens
-    return replace(standing.output_tokens_per_s, value=1e6 / standing.usd_per_million_output_tokens)
+    return standing.output_tokens_per_s.with_value(1e6 / standing.usd_per_million_output_tokens)
 
 
-def _headline(picks: list[str], candidates: int, priced: bool, has_targets: bool) -> str:
+def _headline(picks: list[str], margins: list[Ratio], priced: bool, has_targets: bool) -> str:
     if not picks:
         return "Nothing qualifies."
     merit = "the lowest cost" if priced else "the highest throughput"
     merit += " within the latency targets" if has_targets else ""
     if len(picks) > 1:
         return f"A tie between {', '.join(picks[:-1])} and {picks[-1]} for {merit}."
-    if candidates == 1:
+    if margins and margins[0].interval is None:
+        return f"{picks[0]} leads for {merit}, but on too few requests to tell."
+    if not margins:
         return f"Ship {picks[0]}: the only {'priced ' if priced else ''}deployment that qualifies."
     return f"Ship {picks[0]}: {merit}."
 
@@ -93,7 +94,9 @@ def _compare(winner: str, other: str, margin: Ratio, unit: str) -> str:
     return f"{winner} has {margin.value:.2f} times the {unit} of {other} ({doubt}){ending}."
 
 
-def _caveats(field: Field, cells: list[CellResult]) -> list[str]:
+def _caveats(field: Field) -> list[str]:
+    cells = field.cells
+
     def names(where: Callable[[CellResult], bool]) -> str:
         return ", ".join(dict.fromkeys(cell.deployment for cell in cells if where(cell)))
 
@@ -109,6 +112,14 @@ def _caveats(field: Field, cells: list[CellResult]) -> list[str]:
         caveats.append(f"Cells that failed a check were left out for: {doubtful}.")
     if estimated := names(lambda cell: "tokens_estimated" in cell.warnings):
         caveats.append(f"Token counts are the client's estimates for: {estimated}.")
+    if thin := names(lambda c: any(t.target.partition("_")[2] in c.too_few_for for t in c.slo)):
+        caveats.append(
+            f"Some targets were judged on too few requests for their percentile: {thin}."
+        )
+    if flattered := names(
+        lambda c: any(k.name == "natural_stop" and k.verdict == "warn" for k in c.checks)
+    ):
+        caveats.append(f"A forced length may flatter the speculation of: {flattered}.")
     if field.left_out_cells:
         caveats.append(f"{field.left_out_cells} cells that not every deployment ran were left out.")
     return caveats

@@ -3,14 +3,17 @@
 from collections import defaultdict
 
 import msgspec
-from msgspec.structs import replace
 
 from inferdyno.cost import usd_per_million_tokens
+from inferdyno.decision.curves import pool
 from inferdyno.results import CellResult, DeploymentResult
 from inferdyno.spec import Cache, Load, Shape
 from inferdyno.stats import Estimate, geometric_mean
 
-Scenario = tuple[Shape, Cache]
+# What was sent: each prompt group with the digest of its files, and the cache mode.
+Scenario = tuple[frozenset[tuple[Shape, str | None]], Cache]
+# For each scenario and load, its trials: each the cells of all prompt groups at one level.
+Tests = dict[tuple[Scenario, Load, float | None], list[list[CellResult]]]
 
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,71 +30,90 @@ class Field(msgspec.Struct, frozen=True):
     standings: list[Standing]
     # The others, each with its reason.
     excluded: dict[str, str]
+    # The cells that were compared, and how many others could not be.
+    cells: list[CellResult]
     left_out_cells: int
 
 
 def survey(deployments: list[DeploymentResult], cells: list[CellResult]) -> Field:
     excluded = {each.name: each.error.partition("\n")[0] for each in deployments if each.error}
+    ranked = [result for result in cells if result.cell.ranked] or cells
     measured: dict[str, list[CellResult]] = {d.name: [] for d in deployments if not d.error}
-    for cell in cells:
-        measured.get(cell.deployment, []).append(cell)
-    tests = [{_test_of(cell) for cell in own} for own in measured.values()]
-    common = set.intersection(*tests) if tests else set()
-    standings, left_out = [], 0
-    for deployment in deployments:
-        if deployment.error:
-            continue
-        comparable = [cell for cell in measured[deployment.name] if _test_of(cell) in common]
-        left_out += len(measured[deployment.name]) - len(comparable)
-        outcome = _stand(deployment, comparable)
+    for result in ranked:
+        measured.get(result.deployment, []).append(result)
+    tests = {name: _tests(own) for name, own in measured.items()}
+    common = set.intersection(*map(set, tests.values())) if tests else set()
+    standings, compared = [], []
+    for deployment in (each for each in deployments if not each.error):
+        own = {test: trials for test, trials in tests[deployment.name].items() if test in common}
+        compared += [cell for trials in own.values() for trial in trials for cell in trial]
+        outcome = _stand(deployment, own)
         if isinstance(outcome, str):
             excluded[deployment.name] = outcome
         else:
             standings.append(outcome)
     standings.sort(key=lambda each: -each.output_tokens_per_s.value)
-    return Field(standings, excluded, left_out)
+    return Field(standings, excluded, compared, sum(map(len, measured.values())) - len(compared))
 
 
-def _test_of(result: CellResult) -> tuple[Scenario, Load]:
-    """How long a load ran does not change what it measures."""
-    cell = result.cell
-    return (cell.shape, cell.cache), replace(cell.load, requests=None, duration=None, warmup=None)
+def _tests(cells: list[CellResult]) -> Tests:
+    trials: dict[object, list[CellResult]] = defaultdict(list)
+    for result in cells:
+        trials[result.cell.workload, result.cell.cache, result.cell.load].append(result)
+    tests: Tests = defaultdict(list)
+    for trial in trials.values():
+        cell = trial[0].cell
+        scenario = (
+            frozenset((each.cell.shape, each.cell.files_digest) for each in trial),
+            cell.cache,
+        )
+        # Two searches are the same test, whichever levels each came to try.
+        level = None if cell.load.search else cell.load.level
+        tests[scenario, cell.load.without_level(), level].append(trial)
+    return tests
 
 
-def _stand(deployment: DeploymentResult, cells: list[CellResult]) -> Standing | str:
-    if not cells:
+def _stand(deployment: DeploymentResult, tests: Tests) -> Standing | str:
+    if not tests:
         return "no test was run by all: they differ in prompts, lengths, cache or load"
-    scenarios: dict[Scenario, list[CellResult]] = defaultdict(list)
-    for cell in cells:
-        scenarios[_test_of(cell)[0]].append(cell)
-    best = []
-    for levels in scenarios.values():
-        qualifying = [cell for cell in levels if cell.eligible and cell.meets_slo]
+    scenarios: dict[Scenario, list[list[CellResult]]] = defaultdict(list)
+    for (scenario, _, _), trials in tests.items():
+        scenarios[scenario] += trials
+    rates, labels = [], []
+    for trials in scenarios.values():
+        points = [(pool(trial), trial[0].cell) for trial in trials]
+        qualifying = [
+            (rate, c) for p, c in points if p.sustained and (rate := p.output_tokens_per_s)
+        ]
         if not qualifying:
-            return _why_none_qualifies(levels)
-        best.append(max(qualifying, key=lambda cell: cell.output_tokens_per_s or 0))
-    throughput = geometric_mean([cell.throughput for cell in best if cell.throughput])
+            return _why_none_qualifies(trials)
+        rate, cell = max(qualifying, key=lambda pair: pair[0].value)
+        rates.append(rate)
+        labels.append(msgspec.structs.replace(cell, group=None).label)
+    throughput = geometric_mean(rates)
     return Standing(
         deployment=deployment.name,
         output_tokens_per_s=throughput,
         usd_per_million_output_tokens=usd_per_million_tokens(
             deployment.spec.price, throughput.value
         ),
-        best_cells=[cell.cell.label for cell in best],
+        best_cells=labels,
     )
 
 
-def _why_none_qualifies(levels: list[CellResult]) -> str:
-    eligible = [cell for cell in levels if cell.eligible]
+def _why_none_qualifies(trials: list[list[CellResult]]) -> str:
+    eligible = [trial for trial in trials if all(result.eligible for result in trial)]
     if not eligible:
-        check = next(check for check in levels[0].checks if check.verdict == "fail")
-        return f"no eligible cell; at {levels[0].cell.label}, {check.reason}"
-    lightest = min(eligible, key=lambda cell: cell.achieved.peak_concurrency)
+        result = next(each for each in trials[0] if not each.eligible)
+        check = next(check for check in result.checks if check.verdict == "fail")
+        return f"no eligible cell; at {result.cell.label}, {check.reason}"
+    lightest = min(eligible, key=lambda trial: trial[0].achieved.peak_concurrency)
+    result = next((each for each in lightest if not each.sustained), lightest[0])
     misses = "; ".join(
         f"{target.target} could not be measured"
         if target.measured_ms is None
         else f"{target.target} is {target.measured_ms:,.1f} ms against {target.limit_ms:,g} ms"
-        for target in lightest.slo
+        for target in result.slo
         if not target.met
     )
-    return f"misses the targets at every load; at {lightest.cell.label}, {misses}"
+    return f"misses the targets at every load; at {result.cell.label}, {misses or 'its queue grew'}"

@@ -19,7 +19,12 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
     asks_for_usage: bool = True
 
     def body(
-        self, api: Api, model: str, text: str, max_tokens: int, fixed_length: bool
+        self,
+        api: Api,
+        model: str,
+        content: str | list[dict[str, Any]],
+        max_tokens: int,
+        fixed_length: bool,
     ) -> dict[str, Any]:
         body: dict[str, Any] = {"model": model, "stream": True, "temperature": 0}
         if self.asks_for_usage:
@@ -28,10 +33,9 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
             body[field] = max_tokens
         if fixed_length:
             body |= self.force_length
-        if api == "chat":
-            body["messages"] = [{"role": "user", "content": text}]
-        else:
-            body["prompt"] = text
+        if api == "chat" and isinstance(content, str):
+            content = [{"role": "user", "content": content}]
+        body["messages" if api == "chat" else "prompt"] = content
         return body
 
 

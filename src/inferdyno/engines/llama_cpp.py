@@ -15,7 +15,7 @@ class LlamaCpp:
     program = "llama-server"
     install_hint = "install llama.cpp and put it on PATH, or give its path as `program`"
     health_path = "/health"
-    variable_prefixes = ("LLAMA_", "GGML_", "CUDA_", "OMP_")
+    variable_prefixes: tuple[str, ...] = ("LLAMA_", "GGML_", "CUDA_", "OMP_")
     dialect = COMMON
     settings = frozenset({
         "device", "kv_cache", "prefix_caching", "continuous_batching", "speculation", "context",

@@ -16,7 +16,14 @@ class TransformersServe:
     program = "transformers"
     install_hint = 'in a clone of inferdyno, run: pip install ".[torch]"'
     health_path = "/health"
-    variable_prefixes = ("TRANSFORMERS_", "TORCH", "PYTORCH_", "CUDA_", "OMP_", "MKL_")
+    variable_prefixes: tuple[str, ...] = (
+        "TRANSFORMERS_",
+        "TORCH",
+        "PYTORCH_",
+        "CUDA_",
+        "OMP_",
+        "MKL_",
+    )
     dialect = TRANSFORMERS
     settings = frozenset({
         "device", "dtype", "context", "threads", "prefix_caching", "continuous_batching",

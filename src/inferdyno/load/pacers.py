@@ -41,6 +41,10 @@ def due_times(load: Load, seed: int) -> Times:
     return np.rint(seconds * 1e6).astype(np.int64)
 
 
+def replayed_times(load: Load, trace_seconds: NDArray[np.float64]) -> Times:
+    return np.rint(trace_seconds[: load.requests] / (load.speed or 1) * 1e6).astype(np.int64)
+
+
 def _unit_rate_arrivals(load: Load, count: int, seed: int) -> NDArray[np.float64]:
     if load.arrivals == "constant" or count == 1:
         return np.arange(count, dtype=np.float64)

@@ -18,6 +18,7 @@ from inferdyno.load.chunks import (
 from inferdyno.load.events import EventParser
 from inferdyno.load.request import Request
 from inferdyno.records import Sample
+from inferdyno.redaction import without_quotes_from
 
 MAX_REPLY_BYTES = 256 * 2**20
 _MAX_ERROR_BYTES = 2**16
@@ -44,7 +45,7 @@ class Reply:
     """Feed it until `complete`, or tell it why no more will come; then take its `sample`."""
 
     __slots__ = (
-        "_after_token", "_answer_us", "_before_token", "_body", "_done", "_events",
+        "_after_token", "_answer_from", "_answer_us", "_before_token", "_body", "_done", "_events",
         "_finish_reason", "_finished_us", "_first_chunks", "_first_tokens", "_first_us", "_framed",
         "_gaps", "_head", "_last_chunk", "_last_us", "_message", "_parser", "_reading",
         "_reasoned", "_status", "_streamed", "_text", "_usage", "_used_tools", "at_us",
@@ -70,7 +71,8 @@ class Reply:
         self._streamed: bool | None = None
         self._body = bytearray()
         self._message: str | None = None
-        self._text: list[bytes] | None = [] if reading.keep_text else None
+        self._text: list[bytes] | None = [] if reading.keep_text or request.follow_up else None
+        self._answer_from = 0
         self._gaps: list[int] = []
         self.chunks = self._first_chunks = self._last_us = 0
         self._first_us: int | None = None
@@ -229,7 +231,7 @@ class Reply:
             text = choice.text if delta is None else delta.content
             if text and isinstance(text, str):
                 if self._answer_us is None:
-                    self._answer_us = self.at_us
+                    self._answer_us, self._answer_from = self.at_us, self.chunks
                     self._reasoned |= bool(delta and delta.reasoning_text())
                 self._on_tokens(text.encode(errors="replace"), chunk.usage)
             elif delta is not None:
@@ -242,7 +244,7 @@ class Reply:
         self._reasoned |= bool(reasoning)
         self._used_tools |= bool(tools)
         if (tools or answer) and self._answer_us is None:
-            self._answer_us = self.at_us
+            self._answer_us, self._answer_from = self.at_us, self.chunks
         if text := reasoning + answer + tools:
             self._on_tokens(text.encode(errors="replace"), chunk.usage)
 
@@ -279,6 +281,8 @@ class Reply:
         request = self.request
         ended_us = self.settled_us or self.at_us
         sample = Sample(request.index, request.prompt_hash, self.sent_us, ended_us)
+        sample.turn, sample.part = request.turn, request.part
+        sample.expected_tokens, sample.shared_tokens = request.input_tokens, request.shared_tokens
         sample.finished_us = self._finished_us
         sample.finish_reason = self._finish_reason
         estimated = self._count_tokens(sample)
@@ -291,10 +295,23 @@ class Reply:
             sample.error = self.error
             # Redact before cutting, or the cut could leave half a key behind.
             message = self._reading.redact(self._message or "")
+            message = without_quotes_from(
+                request.private_text, message[: 2 * _MAX_MESSAGE_CHARACTERS]
+            )
             sample.message = " ".join(message.split())[:_MAX_MESSAGE_CHARACTERS]
         elif estimated:
             sample.warnings += ("tokens_estimated",)
+        # Some servers count an end token on top of the limit.
+        elif sample.output_tokens > request.max_output_tokens + 1:
+            sample.warnings += ("long_output",)
         return sample
+
+    def next_turn(self, sample: Sample) -> Request | None:
+        """A failure ends its conversation. Reasoning is not sent back, as clients do not."""
+        if self.request.follow_up is None or sample.error:
+            return None
+        answer = (self._text or [])[self._answer_from :] if self.answered else []
+        return self.request.follow_up(sample, b"".join(answer).decode())
 
     def _count_tokens(self, sample: Sample) -> bool:
         """Fill in the counts, and say whether any is the client's own."""
@@ -334,7 +351,7 @@ class Reply:
             sample.warnings += ("tool_calls_held",)
 
     def _judge(self, output_tokens: int, estimated: bool) -> None:
-        wanted = self.request.fixed_output_tokens or 0
+        wanted = self.request.max_output_tokens if self.request.fixed_length else 0
         if not self.chunks:
             self._fail("empty_response", "the reply held no token")
         elif self._finish_reason is None:

@@ -1,6 +1,10 @@
 """What the measured path sends."""
 
+from collections.abc import Callable
+
 import msgspec
+
+from inferdyno.records import Sample
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
@@ -8,6 +12,14 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     # The whole HTTP message, so that nothing is left to build when it is due.
     message: bytes
     prompt_hash: str
-    # The client's own count, used only if the server gives none.
-    input_tokens: int | None = None
-    fixed_output_tokens: int | None = None
+    # The client's own count of the prompt.
+    input_tokens: int
+    max_output_tokens: int
+    fixed_length: bool = False
+    shared_tokens: int = 0
+    part: int = 0
+    turn: int = 0
+    # The user's own words, which an error message must not repeat.
+    private_text: str = ""
+    # Builds the conversation's next turn from this one's sample and answer.
+    follow_up: "Callable[[Sample, str], Request] | None" = None

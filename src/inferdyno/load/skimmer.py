@@ -12,6 +12,7 @@ from statistics import median_low
 
 from inferdyno.load.connection import Connection
 from inferdyno.load.reply import Reply
+from inferdyno.load.sender import NEVER
 from inferdyno.records import Sample
 from inferdyno.stats import lot_of
 
@@ -22,7 +23,6 @@ _LEAST_SHARE = 1 / 32
 _LONGEST_REST_US = 250_000
 _LAST_CHUNKS_READ_AT_ONCE = 3
 _AFTER_A_VAIN_SURVEY_US = 500_000
-_NEVER = 2**62
 
 
 class Skimmer:
@@ -63,7 +63,9 @@ class Skimmer:
     def rest(self, connection: Connection, reply: Reply, now: int) -> None:
         """Leave a stream unread for part of the time that it has left, or else watch it."""
         # Only a fixed length says when the end will come.
-        expected = (reply.request.fixed_output_tokens or 0) * self._chunks_a_token
+        expected = (
+            reply.request.fixed_length * reply.request.max_output_tokens * self._chunks_a_token
+        )
         left = expected - reply.chunks - _LAST_CHUNKS_READ_AT_ONCE
         gap_us = reply.chunk_gap_us or self._usual_gap_us
         rest_us = min(_LONGEST_REST_US, int(left * gap_us * 0.6))
@@ -80,7 +82,7 @@ class Skimmer:
 
     @property
     def next_due_us(self) -> int:
-        return self._resting[0][0] if self._resting else _NEVER
+        return self._resting[0][0] if self._resting else NEVER
 
     def take_next(self) -> tuple[Connection, Reply]:
         return heapq.heappop(self._resting)[2:]

@@ -32,14 +32,7 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOB
 class Transport:
     """Each request given to `send` ends in exactly one call of `on_sample`."""
 
-    def __init__(
-        self,
-        dialer: Dialer,
-        poller: Poller,
-        clock: Clock,
-        reading: Reading,
-        on_sample: Callable[[Sample], None],
-    ) -> None:
+    def __init__(self, dialer: Dialer, poller: Poller, clock: Clock, reading: Reading) -> None:
         self.pool = Pool(dialer, poller)
         self.skimmer = Skimmer()
         self.reads = 0
@@ -49,7 +42,8 @@ class Transport:
         self._lingering: deque[tuple[Connection, Reply]] = deque()
         self._clock = clock
         self._reading = reading
-        self._on_sample = on_sample
+        # Takes a sample, and the next turn of its conversation if there is one.
+        self.on_sample: Callable[[Sample, Request | None], None]
 
     def send(self, request: Request, due_us: int | None) -> None:
         if self.pool.idle:
@@ -238,7 +232,7 @@ class Transport:
         sample = reply.sample()
         sample.due_us = due_us
         reply.release()
-        self._on_sample(sample)
+        self.on_sample(sample, None)
 
     def _lost(self, connection: Connection, reply: Reply, reset: bool) -> None:
         now = self._clock.now()
@@ -287,4 +281,4 @@ class Transport:
             sample.warnings += ("reconnected",) * resend.may_have_arrived
         connection.reported = True
         self.skimmer.learn(sample)
-        self._on_sample(sample)
+        self.on_sample(sample, reply.next_turn(sample))

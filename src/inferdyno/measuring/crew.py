@@ -104,9 +104,9 @@ class Crew:
             raise
         return _combine([each.client for each in done], clocks)
 
-    def stop_sending(self) -> None:
-        for rank in range(self._started):
-            self._tell(rank, messages.StopSending())
+    def limit_requests(self, requests: int | None) -> None:
+        for rank in range(min(self._started, len(self._links))):
+            self._tell(rank, messages.Limit(requests))
 
     def close(self) -> None:
         links, self._links = self._links, []
@@ -149,7 +149,7 @@ class Crew:
                 elif isinstance(message, kind):
                     gathered.append(message)
                     if isinstance(message, Done) and message.client.stopped_early:
-                        self.stop_sending()
+                        self.limit_requests(0)
             if monotonic_us() - ticked_us >= _TICK_S * 1e6:
                 ticked_us = monotonic_us()
                 on_tick()

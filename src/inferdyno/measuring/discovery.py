@@ -18,18 +18,22 @@ class _Models(msgspec.Struct):
     data: list[_Model]
 
 
+def fetch(route: Route, url: str, timeout_s: float) -> httpx.Response:
+    return httpx.get(
+        url,
+        headers=route.headers,
+        proxy=route.proxy,
+        verify=route.tls_context() or False,  # For plain HTTP, skip loading certificates.
+        trust_env=False,
+        timeout=timeout_s,
+    )
+
+
 def list_models(route: Route, redact: Redactor, timeout_s: float) -> list[str]:
     """The models, with any that the server says is loaded first."""
     where = f"{route.url}/models"
     try:
-        reply = httpx.get(
-            route.url_of("models"),
-            headers=route.headers,
-            proxy=route.proxy,
-            verify=route.tls_context() or False,  # For plain HTTP, skip loading certificates.
-            trust_env=False,
-            timeout=timeout_s,
-        )
+        reply = fetch(route, route.url_of("models"), timeout_s)
     except httpx.HTTPError as error:
         raise DeploymentError(f"{where} does not answer: {redact(str(error))}") from None
     if reply.status_code != 200:

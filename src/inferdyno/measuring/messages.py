@@ -9,7 +9,7 @@ from inferdyno.engines.dialect import Dialect
 from inferdyno.load.route import Route
 from inferdyno.records import ClientRecord
 from inferdyno.spec import Load
-from inferdyno.workloads.prompts import PromptSet
+from inferdyno.workloads.series import Series
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,11 +28,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """A load to run. Worker `rank` of `workers` takes every `workers`-th request and slot."""
 
     endpoint: Endpoint
-    prompts: PromptSet
+    prompts: Series
     load: Load
     idle_timeout_s: float
-    # The client's own count of a prompt's tokens.
-    input_tokens: int | None = None
+    arrivals_seed: int = 0
+    limit: int | None = None
     rank: int = 0
     workers: int = 1
 
@@ -46,8 +46,10 @@ class Start(msgspec.Struct, tag=True):
     origin_us: int
 
 
-class StopSending(msgspec.Struct, tag=True):
-    pass
+class Limit(msgspec.Struct, tag=True):
+    """Send no more than this many requests, among all workers. None lifts the limit."""
+
+    requests: int | None
 
 
 class Pong(msgspec.Struct, tag=True):
@@ -74,7 +76,7 @@ class Failed(msgspec.Struct, tag=True):
     message: str
 
 
-ToWorker = Job | Ping | Start | StopSending
+ToWorker = Job | Ping | Start | Limit
 FromWorker = Pong | Ready | Samples | Done | Failed
 
 encode = msgspec.msgpack.encode

@@ -1,69 +1,112 @@
-"""One-token probes that learn a server's dialect, and how many words make a prompt."""
+"""One-token probes that learn a server's dialect, and how it counts each kind of prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from inferdyno.engines.dialect import Dialect
 from inferdyno.measuring.messages import Endpoint
 from inferdyno.records import Sample
-from inferdyno.spec import Shape
-from inferdyno.workloads.prompts import PromptSet
+from inferdyno.spec import DEFAULT_INPUT_TOKENS, Shape
+from inferdyno.workloads.draft import Ruler, fewest_tokens, text_of
+from inferdyno.workloads.generators import GENERATORS
+from inferdyno.workloads.lengths import usual_length
+from inferdyno.workloads.series import Series, has_chosen_length, parts_of
 from inferdyno.workloads.tokenizer import token_counter
 
 # Enough to average over the vocabulary, and short enough that no server cuts it.
-_MOST_PROBE_WORDS = 512
+_SHORT_PROBE_TOKENS = 512
+# No vocabulary does better: a smaller count is that of a prompt that was cut.
+_FEWEST_TOKENS_A_WORD, _FEWEST_TOKENS_A_CHARACTER = 1.0, 0.15
+_USUAL_TOKENS_A_CHARACTER = 0.25
 _REFUSED_DIALECT = ("http_400", "http_422")
 
-SendProbe = Callable[[Endpoint, PromptSet], Sample]
+SendProbe = Callable[[Endpoint, Series], Sample]
 
 
 @dataclass(frozen=True)
 class Calibration:
     endpoint: Endpoint
-    words: int
-    # The client's best count of a prompt's tokens.
-    input_tokens: int
-    # By the server's count; None if it gave none.
+    rulers: tuple[Ruler, ...]
+    # The chat template and the nonce, by the server's count. None if it gave none.
     framing_tokens: int | None
+    reports_cached_tokens: bool
 
 
-def calibrate(
-    send: SendProbe, endpoint: Endpoint, dialects: Sequence[Dialect], shape: Shape
-) -> Calibration:
-    def probe(words: int) -> Sample:
-        return send(endpoint, PromptSet(shape=shape, words=words, output_limit=1))
+@dataclass
+class Prober:
+    """It remembers each answer, so that no probe is sent twice."""
 
-    for dialect in dialects:
-        endpoint = replace(endpoint, dialect=dialect)
-        bare = probe(0)
-        if bare.error not in _REFUSED_DIALECT:
-            break
+    endpoint: Endpoint
+    dialects: Sequence[Dialect]
+    _answers: dict[tuple[str, Shape, int], Sample] = field(default_factory=dict)
+
+    def calibrate(self, shape: Shape, seed: int, send: SendProbe) -> Calibration:
+        parts = parts_of(shape)
+        fixed = any(part.output_tokens or part.trace for part in parts)
+        empty = Shape(api=parts[0].api, output_tokens=1 if fixed else None)
+
+        def probe(endpoint: Endpoint, kind: Shape, units: int) -> Sample:
+            key = endpoint.dialect.name, kind, units
+            if key not in self._answers:
+                self._answers[key] = send(endpoint, _sized(kind, units, seed))
+            return self._answers[key]
+
+        candidates = [replace(self.endpoint, dialect=dialect) for dialect in self.dialects]
+        accepted = (e for e in candidates if probe(e, empty, 0).error not in _REFUSED_DIALECT)
+        endpoint = next(accepted, candidates[0])
+        bare = probe(endpoint, empty, 0)
+        framing = _server_count(bare)
+
+        def count(kind: Shape, units: int) -> int | None:
+            if framing:
+                return _server_count(probe(endpoint, kind, units))
+            text = text_of(_sized(kind, units, seed).open()(0).messages)
+            return (token_counter(endpoint.tokenizer) if endpoint.tokenizer else fewest_tokens)(
+                text
+            )
+
+        rulers = tuple(_ruler_for(part, count) for part in parts)
+        endpoint = replace(endpoint, sends_usage=bool(framing))
+        return Calibration(endpoint, rulers, framing, bare.cached_tokens is not None)
+
+
+def _server_count(probe: Sample) -> int | None:
+    return None if "tokens_estimated" in probe.warnings else probe.input_tokens
+
+
+def _sized(kind: Shape, units: int, seed: int) -> Series:
+    """A series whose first prompt has this many words, or characters, beyond its framing."""
+    shape = replace(kind, input_tokens=units + 1)
+    return Series(shape=shape, rulers=(Ruler(framing=1),), seed=seed, output_limit=1)
+
+
+def _ruler_for(part: Shape, count: Callable[[Shape, int], int | None]) -> Ruler:
+    if not has_chosen_length(part):
+        return Ruler()
+    fixed = part.output_tokens or part.trace
+    kind = Shape(api=part.api, prompts=part.prompts, output_tokens=1 if fixed else None)
+    if generator := GENERATORS.get(part.prompts or ""):
+        usual, least, guess = (
+            generator.usual_tokens,
+            _FEWEST_TOKENS_A_CHARACTER,
+            _USUAL_TOKENS_A_CHARACTER,
+        )
     else:
-        endpoint = replace(endpoint, dialect=dialects[0])
-
-    def by_server(words: int) -> int | None:
-        return probe(words).input_tokens
-
-    def by_tokenizer(words: int) -> int:
-        text = PromptSet(shape=shape, words=words).prompt(0).text
-        return token_counter(endpoint.tokenizer)(text) if endpoint.tokenizer else len(text.split())
-
-    # A probe carries no count of the client's, so any that it has is the server's.
-    if framing := bare.input_tokens:
-        words, tokens = _fit(shape.input_tokens, framing, by_server)
-        return Calibration(replace(endpoint, sends_usage=True), words, tokens, framing)
-    return Calibration(endpoint, *_fit(shape.input_tokens, by_tokenizer(0), by_tokenizer), None)
-
-
-def _fit(target: int, framing: int, count: Callable[[int], int | None]) -> tuple[int, int]:
-    """The words that bring a prompt nearest to `target` tokens, and the tokens expected."""
-    if target <= framing:
-        return 0, framing
-    trial_words = min(target - framing, _MOST_PROBE_WORDS)
-    counted = count(trial_words)
-    # Every word is at least a token, so a smaller count is that of a cut prompt.
-    tokens_a_word = max(1.0, (counted - framing) / trial_words) if counted else 1.0
-    words = round((target - framing) / tokens_a_word)
-    return words, round(framing + words * tokens_a_word)
+        usual = 4 * _SHORT_PROBE_TOKENS if part.trace else None
+        least = guess = _FEWEST_TOKENS_A_WORD
+    target = usual_length(part.input_tokens or usual or DEFAULT_INPUT_TOKENS)
+    ruler = Ruler(count(kind, 0) or 0, guess)
+    short = min(target, ruler.framing + _SHORT_PROBE_TOKENS)
+    # Random words are all alike, while a text's ratio shifts with its length.
+    for tokens in (short, target, target) if generator else dict.fromkeys((short, target)):
+        units = ruler.units_for(tokens)
+        counted = count(kind, units) if units else None
+        if counted is None or (tokens > short and counted < 0.8 * tokens):
+            break
+        ruler = Ruler(ruler.framing, max(least, (counted - ruler.framing) / units))
+        # One token a word is exact at any length. Any other ratio is checked at full length.
+        if ruler.tokens_a_unit == 1 or abs(counted - target) <= 0.005 * target:
+            break
+    return ruler

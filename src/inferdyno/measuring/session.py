@@ -1,7 +1,7 @@
-"""Measuring cells on one endpoint: probe, warm up, prime, measure, check."""
+"""Measuring cells on one endpoint: probe, warm up, prime, measure."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 from typing import Protocol
@@ -9,94 +9,124 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from inferdyno.engines.dialect import Dialect
+from inferdyno.measuring.cache_counters import read_cache_counters
 from inferdyno.measuring.crew import Crew, Pace
 from inferdyno.measuring.messages import Endpoint, Job, Samples
-from inferdyno.measuring.probe import Calibration, calibrate
-from inferdyno.records import CellRecord, ClientRecord, Sample
-from inferdyno.spec import Cell, Load, Shape
+from inferdyno.measuring.precision import Spread, Stopper
+from inferdyno.measuring.probe import Prober
+from inferdyno.records import CellRecord, ClientRecord, Sample, ServerCounts
+from inferdyno.spec import Cell, Load, Slo
 from inferdyno.store.files import AppendedFile, decode_samples
-from inferdyno.workloads.prompts import PromptSet, output_cap
+from inferdyno.workloads.series import Series, usual_output_tokens
 
 _DEFAULT_WARMUP_REQUESTS = 8
 _DEFAULT_WARMUP_TOKENS = 16
 # transformers does not cache the prompt of a request that ends at its first token.
 _PRIMING_TOKENS = 4
+_MOST_PRIMED_FOR_A_DURATION = 100
 _OPEN_LOOP_WAVE = 8
 _GUESSED_TOKEN_S = 0.01
 
 
 class Watcher(Protocol):
     def doing(self, activity: str) -> None: ...
-    def measuring(self) -> None: ...
+    def measuring(self, cell: Cell) -> None: ...
     def finished_requests(self, count: int, failed: int) -> None: ...
 
 
-@dataclass
 class Session:
-    crew: Crew
-    endpoint: Endpoint
-    dialects: Sequence[Dialect]
-    watcher: Watcher
-    # Called ten times a second while requests run. It may raise to end them.
-    on_tick: Callable[[], None]
-    _calibrations: dict[Shape, Calibration] = field(default_factory=dict)
+    def __init__(
+        self,
+        crew: Crew,
+        endpoint: Endpoint,
+        dialects: Sequence[Dialect],
+        slo: Slo,
+        watcher: Watcher,
+        on_tick: Callable[[], None],
+    ) -> None:
+        """`on_tick` is called ten times a second while requests run. It may raise to end them."""
+        self._crew, self._slo, self._watcher, self._on_tick = crew, slo, watcher, on_tick
+        self._prober = Prober(endpoint, dialects)
+        self._spreads: dict[object, Spread] = defaultdict(Spread)
+        self._may_have_counters = True
 
     def measure(
         self, record: CellRecord, samples: AppendedFile, unmeasured: AppendedFile
     ) -> ClientRecord:
         cell = record.cell
-        calibration = self._calibrate(cell.shape, unmeasured)
+        calibration = self._prober.calibrate(
+            cell.shape, cell.seed, partial(self._probe, unmeasured)
+        )
         record.framing_tokens = calibration.framing_tokens
-        prompts = PromptSet(shape=cell.shape, words=calibration.words, seed=cell.seed)
         job = Job(
             endpoint=calibration.endpoint,
-            prompts=prompts,
+            prompts=Series(
+                shape=cell.shape,
+                rulers=calibration.rulers,
+                file_rows=cell.file_rows,
+                seed=cell.seed,
+            ),
             load=cell.load,
-            idle_timeout_s=self.crew.client.idle_timeout,
-            input_tokens=calibration.input_tokens,
+            arrivals_seed=cell.seed + cell.repeat,
+            idle_timeout_s=self._crew.client.idle_timeout,
         )
-        pace = self._warm_up(job, cell, unmeasured)
+        pace = self._warm_up(job, unmeasured)
         if cell.cache == "warm":
             job = self._prime(job, unmeasured)
-        workers = self.crew.workers_for(cell.load, pace, self.endpoint.route.host)
+        route = job.endpoint.route
+        job = replace(job, workers=self._crew.workers_for(cell.load, pace, route.host))
+
+        before = None
+        if (
+            self._may_have_counters
+            and calibration.framing_tokens
+            and not calibration.reports_cached_tokens
+        ):
+            before = read_cache_counters(route)
+            self._may_have_counters = before is not None
+        client = self._run_measured(job, cell, samples)
+        if before and (after := read_cache_counters(route)):
+            record.server_counts = ServerCounts(
+                input_tokens=after.prompt_tokens - before.prompt_tokens,
+                cached_tokens=after.hits - before.hits,
+            )
+        return client
+
+    def _run_measured(self, job: Job, cell: Cell, samples: AppendedFile) -> ClientRecord:
+        test = cell.workload, cell.cache, cell.load
+        stopper = Stopper(cell, self._slo, self._spreads[test]) if cell.precision else None
 
         def store(batch: Samples) -> None:
             samples.append(batch.lines)
-            self.watcher.finished_requests(batch.count, batch.failed)
+            self._watcher.finished_requests(batch.count, batch.failed)
+            if stopper and stopper.add(decode_samples(batch.lines)):
+                self._crew.limit_requests(stopper.limit)
 
-        self.watcher.measuring()
-        return self.crew.run(replace(job, workers=workers), store, self.on_tick)
+        self._watcher.measuring(cell)
+        client = self._crew.run(replace(job, limit=stopper and stopper.limit), store, self._on_tick)
+        if stopper:
+            self._spreads[test] = stopper.spread
+        return client
 
-    def _calibrate(self, shape: Shape, unmeasured: AppendedFile) -> Calibration:
-        if shape not in self._calibrations:
-            self.watcher.doing("probing")
-            send = partial(self._probe, unmeasured)
-            self._calibrations[shape] = calibrate(send, self.endpoint, self.dialects, shape)
-        return self._calibrations[shape]
-
-    def _probe(self, unmeasured: AppendedFile, endpoint: Endpoint, prompts: PromptSet) -> Sample:
+    def _probe(self, unmeasured: AppendedFile, endpoint: Endpoint, prompts: Series) -> Sample:
+        self._watcher.doing("probing")
         job = Job(
             endpoint=endpoint,
             prompts=prompts,
             load=Load(concurrency=1, requests=1),
-            idle_timeout_s=self.crew.client.idle_timeout,
+            idle_timeout_s=self._crew.client.idle_timeout,
         )
         return self._run_unmeasured(job, unmeasured)[0]
 
-    def _warm_up(self, job: Job, cell: Cell, unmeasured: AppendedFile) -> Pace:
+    def _warm_up(self, job: Job, unmeasured: AppendedFile) -> Pace:
         """By default one short wave, which is enough to wake lazy kernels and allocators."""
-        load, tokens = cell.load, output_cap(cell.shape)
+        load, tokens = job.load, usual_output_tokens(job.prompts.shape)
         count = min(_wave(load), _DEFAULT_WARMUP_REQUESTS) if load.warmup is None else load.warmup
         warmed: list[Sample] = []
         if count:
-            self.watcher.doing("warming up")
-            # Other words and another nonce, so that nothing measured has been seen before.
-            prompts = PromptSet(
-                shape=cell.shape,
-                words=job.prompts.words,
-                seed=-1 - cell.seed,
-                output_limit=_DEFAULT_WARMUP_TOKENS if load.warmup is None else None,
-            )
+            self._watcher.doing("warming up")
+            limit = _DEFAULT_WARMUP_TOKENS if load.warmup is None else None
+            prompts = replace(job.prompts.afresh(), output_limit=limit)
             wave = Load(concurrency=min(count, _wave(load)), requests=count)
             warmed = self._run_unmeasured(replace(job, prompts=prompts, load=wave), unmeasured)
         gaps_us = [gap for sample in warmed for gap in sample.gaps_us]
@@ -105,12 +135,13 @@ class Session:
         return Pace(tokens, fmean(waits_us or [0]) / 1e6 + tokens * token_s)
 
     def _prime(self, job: Job, unmeasured: AppendedFile) -> Job:
-        """One prompt for each slot, each sent once by itself."""
-        self.watcher.doing("priming the cache")
-        count = min(_wave(job.load), job.load.requests or _wave(job.load))
-        prompts = replace(job.prompts, cycle=count)
+        """Each of the workload's prompts, or else one for each slot, is sent once by itself."""
+        self._watcher.doing("priming the cache")
+        own = job.prompts.shape.distinct_prompts or sum(job.prompts.file_rows)
+        most = job.load.requests or max(_wave(job.load), _MOST_PRIMED_FOR_A_DURATION)
+        prompts = replace(job.prompts, cycle=min(own or _wave(job.load), most))
         priming = replace(prompts, output_limit=_PRIMING_TOKENS)
-        one_by_one = Load(concurrency=1, requests=count)
+        one_by_one = Load(concurrency=1, requests=prompts.cycle)
         self._run_unmeasured(replace(job, prompts=priming, load=one_by_one), unmeasured)
         return replace(job, prompts=prompts)
 
@@ -122,7 +153,7 @@ class Session:
             if len(samples) < 1000:
                 samples.extend(decode_samples(batch.lines))
 
-        self.crew.run(job, store, self.on_tick)
+        self._crew.run(job, store, self._on_tick)
         return samples
 
 

@@ -4,28 +4,22 @@ It takes jobs on standard input, answers on standard output, and ends when its p
 """
 
 import gc
-import itertools
 import os
 import socket
-from collections.abc import Iterator
 from contextlib import closing, suppress
 
 import msgspec
 
-from inferdyno.engines.dialect import PATHS
 from inferdyno.errors import InferdynoError
-from inferdyno.load import pacers
 from inferdyno.load.clock import monotonic_us
 from inferdyno.load.connection import Dialer
-from inferdyno.load.loop import LoadLoop, Schedule
+from inferdyno.load.loop import LoadLoop
 from inferdyno.load.pool import raise_descriptor_limit
-from inferdyno.load.reply import Reading
-from inferdyno.load.request import Request
+from inferdyno.load.sender import NEVER
 from inferdyno.measuring import messages
 from inferdyno.measuring.messages import Done, Failed, Job, Ping, Pong, Ready, Samples, Start
+from inferdyno.measuring.shares import reading_of, requests_of, schedule_of
 from inferdyno.records import Sample
-from inferdyno.redaction import Redactor
-from inferdyno.workloads.tokenizer import token_counter
 
 _encoder = msgspec.json.Encoder()
 
@@ -49,21 +43,16 @@ class Worker:
                     gc.collect()
 
     def _run(self, job: Job) -> None:
-        endpoint, self._rank = job.endpoint, job.rank
-        counts_itself = not endpoint.sends_usage
-        reading = Reading(
-            redact=Redactor(endpoint.secrets),
-            keep_text=counts_itself,
-            count_tokens=token_counter(endpoint.tokenizer)
-            if counts_itself and endpoint.tokenizer
-            else None,
+        self._rank = job.rank
+        dialer = Dialer(job.endpoint.route)
+        loop = LoadLoop(
+            dialer, reading_of(job), requests_of(job), schedule_of(job), job.idle_timeout_s
         )
-        dialer = Dialer(endpoint.route)
-        loop = LoadLoop(dialer, reading, _requests(job), _schedule(job), job.idle_timeout_s)
+        loop.sender.limit = job.limit or NEVER
 
         def on_control() -> None:
-            self._receive()
-            loop.stop_sending()
+            if isinstance(limit := self._receive(), messages.Limit):
+                loop.sender.limit = NEVER if limit.requests is None else limit.requests
 
         with closing(loop):
             loop.prepare()
@@ -85,44 +74,6 @@ class Worker:
     def _receive(self) -> messages.ToWorker:
         message: messages.ToWorker = messages.decode_to_worker(messages.read_frame(self._inbox))
         return message
-
-
-def _schedule(job: Job) -> Schedule:
-    load, mine = job.load, slice(job.rank, None, job.workers)
-    if load.rate is None:
-        until_us = round(load.duration * 1e6) if load.duration else None
-        return Schedule(pacers.slot_openings(load)[mine], closed=True, until_us=until_us)
-    cap = load.max_concurrency and len(range(load.max_concurrency)[mine])
-    return Schedule(pacers.due_times(load, job.prompts.seed)[mine], False, max_in_flight=cap)
-
-
-def _requests(job: Job) -> Iterator[Request]:
-    endpoint, api = job.endpoint, job.prompts.shape.api
-    head = endpoint.route.request_head(PATHS[api])
-    for index in _indexes(job):
-        prompt = job.prompts.prompt(index)
-        length = prompt.max_output_tokens
-        fields = endpoint.dialect.body(
-            api, endpoint.model, prompt.text, length, prompt.fixed_length
-        )
-        if endpoint.extra_body:
-            fields = {k: v for k, v in (fields | endpoint.extra_body).items() if v is not None}
-        body = _encoder.encode(fields)
-        message = b"%s%d\r\n\r\n%s" % (head, len(body), body)
-        fixed_length = length if prompt.fixed_length else None
-        yield Request(index, message, prompt.hash, job.input_tokens, fixed_length)
-
-
-def _indexes(job: Job) -> Iterator[int]:
-    """This worker's request numbers. In a closed loop each slot gets an even share."""
-    load = job.load
-    if load.rate is not None:
-        return iter(range(job.rank, pacers.scheduled_requests(load), job.workers))
-    slots = load.concurrency or 1
-    mine = range(job.rank, slots, job.workers)
-    endless = (wave + slot for wave in itertools.count(0, slots) for slot in mine)
-    total = load.requests
-    return endless if total is None else itertools.takewhile(lambda index: index < total, endless)
 
 
 def main() -> None:

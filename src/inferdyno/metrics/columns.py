@@ -27,6 +27,8 @@ class Tally:
 @dataclass(frozen=True)
 class Columns:
     index: Values
+    turn: Values
+    part: Values
     worker: Values
     sent_us: Values
     ended_us: Values
@@ -38,6 +40,8 @@ class Columns:
     chunks: Values
     first_chunks: Values
     first_tokens: Values
+    expected_tokens: Values
+    shared_tokens: Values
     input_tokens: Values
     cached_tokens: Values
     output_tokens: Values
@@ -51,6 +55,7 @@ class Columns:
     tool_calls_held: Mask
     skimmed: Mask
     arrivals: Values
+    repeat: Values
     # Of all successful requests together.
     gaps_us: NDArray[np.uint32]
     tally: Tally
@@ -65,6 +70,10 @@ _COPIED = [
     for each in fields(Columns)
     if each.name in Sample.__struct_fields__ and each.name not in (*_FLAGS, "gaps_us")
 ]
+_MOMENTS = (
+    "sent_us", "ended_us", "due_us", "first_token_us", "first_answer_us", "last_token_us",
+    "finished_us",
+)  # fmt: skip
 _LONGEST_GAP_US = 2**32 - 1
 
 
@@ -92,8 +101,29 @@ def to_columns(batches: Iterable[list[Sample]]) -> Columns:
             if each.warnings:
                 tally.warnings.update(each.warnings)
     columns = {name: np.frombuffer(values, np.float64) for name, values in numbers.items()}
+    columns["repeat"] = np.broadcast_to(0.0, len(columns["index"]))
     masks = {name: np.frombuffer(values, np.bool_) for name, values in flags.items()}
     return Columns(**columns, **masks, gaps_us=np.frombuffer(gaps, np.uint32), tally=tally)  # type: ignore[arg-type]
+
+
+def end_to_end(repeats: list[Columns]) -> Columns:
+    """Several runs as one, each starting when the last one ended."""
+    shifts, ended_us, tally = [], 0.0, Tally()
+    for each in repeats:
+        shifts.append(ended_us - each.sent_us.min(initial=np.inf) if len(each) else 0.0)
+        ended_us = each.ended_us.max() + shifts[-1] if len(each) else ended_us
+        tally.errors += each.tally.errors
+        tally.warnings += each.tally.warnings
+        tally.messages = each.tally.messages | tally.messages
+    joined = {
+        name: np.concatenate([
+            getattr(each, name) + shift if name in _MOMENTS else getattr(each, name)
+            for each, shift in zip(repeats, shifts, strict=True)
+        ])
+        for name in (*_COPIED, *_FLAGS, "arrivals", "gaps_us")
+    }  # fmt: skip
+    repeat = np.repeat(np.arange(len(repeats), dtype=np.float64), list(map(len, repeats)))
+    return Columns(**joined, repeat=repeat, tally=tally)
 
 
 def _floats(values: list[int | None]) -> bytes:

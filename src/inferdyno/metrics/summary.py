@@ -1,19 +1,23 @@
 """All the figures of one cell."""
 
+import dataclasses
 from functools import partial
+from statistics import fmean
 
 import msgspec
 import numpy as np
 
 from inferdyno.metrics import latency, traffic
-from inferdyno.metrics.columns import Columns
+from inferdyno.metrics.columns import Columns, end_to_end
+from inferdyno.metrics.intervals import estimate_figures
 from inferdyno.metrics.slo import TargetResult, judge_targets
 from inferdyno.spec import Cell, Slo
-from inferdyno.stats import Distribution, Estimate, Values, describe
+from inferdyno.stats import Distribution, Estimate, Values, describe, ratio, samples_for_percentile
 
 # Fewer requests than this share a caveat by chance: two tokens that met in one read, say.
 _NOTABLE_SHARE = 0.05
 _BUNDLED_CHUNKS_AN_ARRIVAL = 1.25
+_PERCENTILES = ("p50", "p90", "p95", "p99")
 
 
 class Requests(msgspec.Struct, frozen=True):
@@ -25,6 +29,13 @@ class Goodput(msgspec.Struct, frozen=True):
     requests: int
     requests_per_s: float | None
     output_tokens_per_s: float | None
+
+
+class Part(msgspec.Struct, frozen=True):
+    requests: int
+    ttft_ms: Distribution | None
+    tpot_ms: Distribution | None
+    e2e_ms: Distribution | None
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,9 +52,10 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens_per_s: float | None
     output_tokens_per_s: float | None
     requests_per_s: float | None
-    throughput: Estimate | None
     steady: traffic.Steady | None
     ttft_ms: Distribution | None
+    # More than the successful requests where cells share their TTFT.
+    ttft_requests: int
     first_answer_ms: Distribution | None
     tpot_ms: Distribution | None
     itl_ms: Distribution | None
@@ -56,6 +68,12 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     lateness_ms: Distribution | None
     ttft_from_due_ms: Distribution | None
     e2e_from_due_ms: Distribution | None
+    # Throughput and the mean latencies, each with its 95% interval where there can be one.
+    intervals: dict[str, Estimate]
+    # The percentiles that there are too few requests to trust.
+    too_few_for: list[str]
+    # Of a mix, in the order written.
+    parts: list[Part]
     achieved: traffic.Achieved
     slo: list[TargetResult]
     goodput: Goodput | None
@@ -90,11 +108,9 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         input_tokens_per_s=per_second(input_tokens),
         output_tokens_per_s=tokens_per_s,
         requests_per_s=per_second(int(ok.sum())),
-        throughput=traffic.throughput_estimate(samples, tokens_per_s, wave)
-        if tokens_per_s
-        else None,
         steady=traffic.steady_state(samples, load),
         ttft_ms=of_successes(ttft),
+        ttft_requests=int((ok & ~np.isnan(ttft)).sum()),
         first_answer_ms=of_successes(latency.first_answer_ms(samples)),
         tpot_ms=of_successes(tpot),
         itl_ms=_in_ms(describe(latency.itl_us(samples))),
@@ -108,6 +124,12 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         lateness_ms=describe(latency.lateness_ms(samples)),
         ttft_from_due_ms=of_successes(latency.from_due_ms(samples, ttft)) if open_loop else None,
         e2e_from_due_ms=of_successes(latency.from_due_ms(samples, e2e)) if open_loop else None,
+        intervals=estimate_figures(samples, wave),
+        too_few_for=[name for name in _PERCENTILES if ok.sum() < samples_for_percentile(name)],
+        parts=[
+            Part(int(own.sum()), *(describe(each[own]) for each in (ttft, tpot, e2e)))
+            for own in (ok & (samples.part == number) for number in range(len(cell.shape.mix)))
+        ],
         achieved=achieved,
         slo=targets,
         goodput=(
@@ -115,6 +137,43 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
             if slo
             else None
         ),
+    )
+
+
+def summarize_repeats(repeats: list[Columns], cell: Cell, slo: Slo) -> Summary:
+    """Each repeat fills and drains, so the load and the steady state are those within them."""
+    if len(repeats) == 1:
+        return summarize(repeats[0], cell, slo)
+    steady = [each for part in repeats if (each := traffic.steady_state(part, cell.load))]
+    seconds = [each.seconds for each in steady]
+    together = None
+    if steady:
+        tokens_per_s = fmean([each.output_tokens_per_s for each in steady], seconds)
+        requests_per_s = fmean([each.requests_per_s for each in steady], seconds)
+        together = traffic.Steady(sum(seconds), tokens_per_s, requests_per_s)
+    achieved = [traffic.achieved_load(part, cell.load) for part in repeats]
+    worst = max(achieved, key=lambda each: (each.queue_growing, -(each.mean_concurrency or 0)))
+    whole = summarize(end_to_end(repeats), cell, slo)
+    return msgspec.structs.replace(whole, steady=together, achieved=worst)
+
+
+def with_shared_ttft(own: Summary, cells: list[Columns], cell: Cell, slo: Slo) -> Summary:
+    """Take TTFT from all the `cells` that timed the same first token, unless they disagree."""
+    joined = end_to_end(cells)
+    pooled = summarize(dataclasses.replace(joined, repeat=0 * joined.repeat), cell, slo)
+    ours, theirs = own.intervals.get("ttft_ms"), pooled.intervals.get("ttft_ms")
+    if not (ours and theirs) or ratio(ours, theirs).verdict != "tie":
+        return own
+    return msgspec.structs.replace(
+        own,
+        ttft_ms=pooled.ttft_ms,
+        ttft_requests=pooled.ttft_requests,
+        prefill_tokens_per_s=pooled.prefill_tokens_per_s,
+        intervals=own.intervals | {"ttft_ms": theirs},
+        slo=[
+            b if a.target.startswith("ttft") else a
+            for a, b in zip(own.slo, pooled.slo, strict=True)
+        ],
     )
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from inferdyno.metrics.columns import Columns
 from inferdyno.metrics.latency import first_arrival_tokens
 from inferdyno.spec import Load
-from inferdyno.stats import Estimate, Values, rate_from_batches
+from inferdyno.stats import Values
 
-_MOST_BATCHES = 20
+_FEWEST_REQUESTS_FOR_A_TREND = 20
+_GROWING = 1.5
 
 
 class Steady(msgspec.Struct, frozen=True):
@@ -25,20 +26,12 @@ class Achieved(msgspec.Struct, frozen=True):
     mean_concurrency: float | None
     scheduled_rate: float | None
     rate: float | None
+    # At a steady rate, latency kept rising: the server was falling behind.
+    queue_growing: bool = False
 
 
 def total_seconds(samples: Columns) -> float:
     return float(samples.ended_us.max() - samples.sent_us.min()) / 1e6 if len(samples) else 0.0
-
-
-def throughput_estimate(samples: Columns, tokens_per_s: float, wave: int) -> Estimate:
-    """Requests in flight together rise and fall together, so a batch holds whole waves."""
-    size = wave * max(1, -(-len(samples) // (wave * _MOST_BATCHES)))
-    count = len(samples) // size
-    order = np.argsort(samples.ended_us)[: count * size]
-    tokens = (samples.output_tokens * samples.ok)[order].reshape(count, size).sum(axis=1)
-    ends_us = samples.ended_us[order][size - 1 :: size]
-    return rate_from_batches(tokens_per_s, tokens, np.diff(ends_us, prepend=samples.sent_us.min()))
 
 
 def steady_state(samples: Columns, load: Load) -> Steady | None:
@@ -72,12 +65,25 @@ def achieved_load(samples: Columns, load: Load) -> Achieved:
     start = max(float(sends[min(load.concurrency or 1, len(sends)) - 1]), (load.ramp or 0) * 1e6)
     end = _load_begins_to_drain_us(samples)
     busy_us = (samples.ended_us.clip(start, end) - samples.sent_us.clip(start, end)).sum()
+    opening = samples.turn == 0
     return Achieved(
         peak_concurrency=max(1, int(in_flight.max())),
         mean_concurrency=float(busy_us) / (end - start) if end > start else None,
-        scheduled_rate=_rate_of(samples.due_us, samples.due_us),
-        rate=_rate_of(samples.sent_us, samples.due_us),
+        scheduled_rate=_rate_of(samples.due_us[opening], samples.due_us[opening]),
+        rate=_rate_of(samples.sent_us[opening], samples.due_us[opening]),
+        queue_growing=bool(load.rate and not (load.ramp or load.speed)) and _latency_rises(samples),
     )
+
+
+def _latency_rises(samples: Columns) -> bool:
+    """The last quarter against the second, since the first finds an empty server."""
+    opening = samples.ok & (samples.turn == 0)
+    latencies = (samples.ended_us - samples.due_us)[opening][np.argsort(samples.due_us[opening])]
+    if len(latencies) < _FEWEST_REQUESTS_FOR_A_TREND:
+        return False
+    _, second, _, last = np.array_split(latencies, 4)
+    # The quickest of the late ones, so that a few long answers are not taken for a queue.
+    return bool(np.median(last) > _GROWING * np.median(second) and last.min() > np.median(second))
 
 
 def _load_begins_to_drain_us(samples: Columns) -> float:

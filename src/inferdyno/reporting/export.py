@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from inferdyno.errors import InputError
-from inferdyno.reporting import table
+from inferdyno.reporting import sweeps, table
 from inferdyno.reporting.model import Report
 from inferdyno.store.manifest import write_atomically
 
@@ -31,7 +31,9 @@ def to_html(report: Report) -> str:
         "shell": shlex.join,
         "printable": table.printable,
     }
-    return environment.get_template("page.html.j2").render(report=report, table=table)
+    return environment.get_template("page.html.j2").render(
+        report=report, table=table, sweeps=sweeps
+    )
 
 
 _FORMS: dict[str, Callable[[Report], str]] = {".html": to_html, ".json": to_json}

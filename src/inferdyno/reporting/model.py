@@ -6,8 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from inferdyno.decision.curves import Curve, curves_of, split_baseline
 from inferdyno.decision.recommend import Recommendation, recommend
-from inferdyno.errors import DamagedRunError
+from inferdyno.errors import DamagedRunError, InputError, suggest
+from inferdyno.metrics.summary import Summary
 from inferdyno.records import Manifest
 from inferdyno.results import (
     CellResult,
@@ -15,7 +17,7 @@ from inferdyno.results import (
     Paths,
     deployment_result,
     find_manifests,
-    read_cell,
+    read_cells,
 )
 from inferdyno.spec import Slo
 from inferdyno.store.manifest import read_manifest
@@ -32,14 +34,16 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     recommendation: Recommendation | None
     deployments: list[DeploymentResult]
     cells: list[CellResult]
+    curves: list[Curve]
     # Why each run that could not be opened was left out.
     unreadable: list[str]
 
 
-def report(runs: Paths, *, slo: Slo | None = None) -> Report:
+def report(runs: Paths, *, slo: Slo | None = None, baseline: str | None = None) -> Report:
     """Rebuild the figures of stored runs from their samples, and compare their deployments.
 
     `slo` is in seconds. Without it, the strictest of the runs' own targets apply to all.
+    `baseline` is a deployment, or `deployment@level`, for the throughput multipliers.
     """
     opened, unreadable = [], []
     for path in find_manifests(runs):
@@ -52,29 +56,31 @@ def report(runs: Paths, *, slo: Slo | None = None) -> Report:
     if slo is None:
         limits = [pair for _, manifest in opened for pair in manifest.slo.items()]
         slo = {target: min(v for t, v in limits if t == target) for target, _ in limits}
-    return _build(opened, slo, {}, unreadable)
+    return _build(opened, slo, {}, unreadable, baseline)
 
 
-def report_on_run(folder: Path, manifest: Manifest, known: Mapping[str, CellResult]) -> Report:
-    """`known` holds results that were just computed, by the path of their samples."""
+def report_on_run(folder: Path, manifest: Manifest, known: Mapping[str, Summary]) -> Report:
+    """`known` holds summaries that were just computed, by the path of their samples."""
     return _build([(folder, manifest)], manifest.slo, known, [])
 
 
 def _build(
     runs: list[tuple[Path, Manifest]],
     slo: Slo,
-    known: Mapping[str, CellResult],
+    known: Mapping[str, Summary],
     unreadable: list[str],
+    baseline: str | None = None,
 ) -> Report:
     deployments, cells = [], []
     for (folder, manifest), names in zip(runs, _distinct_names(runs), strict=True):
         for name, record in zip(names, manifest.deployments.values(), strict=True):
             deployments.append(deployment_result(name, record))
-            cells += [
-                known.get(cell.samples.path) or read_cell(folder, name, record.spec, cell, slo)
-                for cell in record.cells
-            ]
-    first = runs[0][1]
+            cells += read_cells(folder, name, record.spec, record.cells, slo, known)
+    first, known_names = runs[0][1], {each.name for each in deployments}
+    if baseline and (named := split_baseline(baseline, known_names)[0]) not in known_names:
+        raise InputError(
+            f"--baseline: no deployment '{named}'; {suggest(named or '', known_names)}"
+        )
     lone_bench = len(runs) == 1 and first.command == "bench"
     failed = unreadable or any(d.error for d in deployments) or not all(c.eligible for c in cells)
     return Report(
@@ -84,6 +90,7 @@ def _build(
         recommendation=None if lone_bench else recommend(deployments, cells),
         deployments=deployments,
         cells=cells,
+        curves=curves_of(cells, baseline or first.baseline if len(runs) == 1 else baseline),
         unreadable=unreadable,
     )
 

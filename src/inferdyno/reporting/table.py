@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from inferdyno.results import CellResult
-from inferdyno.stats import Distribution
+from inferdyno.spec import Length, Shape
+from inferdyno.stats import Distribution, Estimate, samples_for_percentile
 
 UNDEFINED = "-"
 _WARNINGS = {
@@ -13,10 +15,12 @@ _WARNINGS = {
     "stream_buffered": "something held tokens back: TTFT is late, and there is no decode speed",
     "stream_bundled": "events arrived in bundles: ITL is the gap between bundles",
     "not_streamed": "the server did not stream, so there is no TTFT or decode speed",
+    "long_output": "answers ran past the length limit",
     "reconnected": "a kept-alive connection closed without a reply, and the request was resent",
     "reasoning_hidden": "reasoning was counted and not streamed: it is in TTFT, and not in TPOT",
     "tool_calls_held": "a parser held tool calls back: TTFT is late, and there is no decode speed",
 }
+_TOO_FEW = f"* too few requests for a p95, which needs {samples_for_percentile('p95')}"
 _ITL_SAMPLED = "at the highest token rates ITL comes from a fair draw of the requests"
 
 
@@ -52,13 +56,14 @@ def columns_for(cells: list[CellResult]) -> list[Column]:
     columns = [
         Column("ok", _successes),
         Column("TTFT p50", lambda c: _statistic(c.ttft_ms, "p50")),
-        Column("TTFT p95", lambda c: _statistic(c.ttft_ms, "p95")),
-        Column("due p95", lambda c: _statistic(c.ttft_from_due_ms, "p95")),
+        Column("TTFT p95", lambda c: _tail(c.ttft_ms, c.ttft_requests)),
+        Column("due p95", lambda c: _tail(c.ttft_from_due_ms, c.requests.ok)),
         Column("TPOT p50", lambda c: _statistic(c.tpot_ms, "p50")),
         Column("ITL p99", lambda c: _statistic(c.itl_ms, "p99")),
         Column("E2E p50", lambda c: _statistic(c.e2e_ms, "p50")),
         Column("prefill tok/s", _prefill),
         Column("output tok/s", lambda c: number(c.output_tokens_per_s)),
+        Column("±", lambda c: margin(c.intervals.get("output_tokens_per_s"))),
         Column("$/M tok", lambda c: number(c.usd_per_million_output_tokens)),
         Column("SLO", _slo),
     ]
@@ -66,15 +71,49 @@ def columns_for(cells: list[CellResult]) -> list[Column]:
 
 
 def by_workload(cells: list[CellResult]) -> dict[str, list[CellResult]]:
-    groups: dict[str, list[CellResult]] = {}
+    tables: dict[str, list[CellResult]] = {}
     for result in cells:
-        cell, shape = result.cell, result.cell.shape
-        output = f"{shape.output_tokens:,}" if shape.output_tokens else "natural stop"
-        title = (
-            f"{cell.workload}, {cell.cache} cache: {shape.input_tokens:,} tokens in, {output} out"
-        )
-        groups.setdefault(title, []).append(result)
-    return groups
+        cell = result.cell
+        prompts = f"{cell.groups} prompt groups" if cell.group else _prompts(cell.shape)
+        title = f"{cell.workload}, {cell.cache} cache: {prompts}{_answers(cell.shape)}"
+        tables.setdefault(title, []).append(result)
+    return tables
+
+
+def row_label(result: CellResult) -> str:
+    return " ".join(filter(None, (result.cell.group, result.cell.load.label)))
+
+
+def margin(estimate: Estimate | None) -> str:
+    """Half the 95% interval."""
+    if estimate is None or estimate.interval is None:
+        return UNDEFINED
+    share = estimate.interval[1] / estimate.value - 1
+    return ">99%" if share > 0.99 else f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
+
+
+def _prompts(shape: Shape) -> str:
+    if shape.mix:
+        return f"a mix of {len(shape.mix)}"
+    name = Path(shape.trace or shape.prompts or "").name
+    length = f"{_length(shape.input_tokens)} tokens in" if shape.input_tokens else ""
+    return ", ".join(filter(None, (name, length, f"{shape.turns} turns" * (shape.turns > 1))))
+
+
+def _answers(shape: Shape) -> str:
+    if shape.output_tokens:
+        return f", {_length(shape.output_tokens)} out"
+    return "" if shape.trace or shape.mix else ", natural stop"
+
+
+def _length(length: Length) -> str:
+    if isinstance(length, int):
+        return f"{length:,}"
+    return (
+        f"{length.mean:,}±{length.stddev or 0:,}"
+        if length.mean
+        else f"{length.min:,}-{length.max:,}"
+    )
 
 
 def notes_on(cells: list[CellResult]) -> list[Note]:
@@ -92,6 +131,14 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
                 caveats[result.deployment, check.name] = f"cache state unproved: {check.reason}"
         if result.itl_requests < result.requests.ok:
             caveats[result.deployment, "itl"] = _ITL_SAMPLED
+        if result.ttft_ms and result.ttft_requests < samples_for_percentile("p95"):
+            caveats[result.deployment, "*"] = _TOO_FEW
+        if result.achieved.queue_growing:
+            caveats[result.deployment, result.cell.label] = (
+                f"the queue kept growing at {result.cell.label}"
+            )
+        if result.shared_with or result.ttft_requests > result.requests.ok:
+            caveats[result.deployment, "shared"] = "cells that measure the same thing share samples"
         for code in result.warnings:
             caveats[result.deployment, code] = f"{code}: {_WARNINGS.get(code, '')}"
     alike: dict[str, list[str]] = {}
@@ -103,6 +150,11 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
 def _successes(result: CellResult) -> str:
     ok, failed = result.requests.ok, result.requests.failed
     return f"{ok:,}/{ok + failed:,}" if failed else f"{ok:,}"
+
+
+def _tail(distribution: Distribution | None, requests: int) -> str:
+    too_few = distribution and requests < samples_for_percentile("p95")
+    return _statistic(distribution, "p95") + ("*" if too_few else "")
 
 
 def _slo(result: CellResult) -> str:

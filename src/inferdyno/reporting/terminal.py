@@ -5,8 +5,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from inferdyno.reporting import sweeps
 from inferdyno.reporting.model import Report
-from inferdyno.reporting.table import by_workload, columns_for, notes_on, printable
+from inferdyno.reporting.table import by_workload, columns_for, notes_on, printable, row_label
 from inferdyno.results import CellResult
 
 
@@ -20,11 +21,12 @@ def print_report(report: Report, console: Console) -> None:
             say(f"{launch.served_model} at {launch.url}\n", "bold")
     for title, cells in by_workload(report.cells).items():
         say(f"{title}; times in ms", "bold")
-        table = _table(cells, named)
-        # A narrow terminal may wrap a row, but must never cut a figure short.
-        table.width = console.measure(table, options=console.options.update_width(1000)).maximum
-        console.print(table, crop=False)
-        say("")
+        _print_table(console, *_cell_rows(cells, named))
+    if pooled := sweeps.pooled_rows(report.curves):
+        say(sweeps.POOLED_TITLE, "bold")
+        _print_table(console, list(sweeps.POOLED_HEADINGS), pooled, labels=2)
+    for line in sweeps.scaling_lines(report.curves):
+        say(f"Scaling: {line}")
     notes = notes_on(report.cells)
     for note in notes:
         label, style = ("Failed", "red") if note.failed else ("Note", "dim")
@@ -44,17 +46,27 @@ def print_report(report: Report, console: Console) -> None:
             say(f"- {caveat}", "dim")
 
 
-def _table(cells: list[CellResult], named: bool) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+def _cell_rows(cells: list[CellResult], named: bool) -> tuple[list[str], list[list[str]], int]:
     columns = columns_for(cells)
-    for heading in ["deployment", "load"] if named else ["load"]:
-        table.add_column(heading, no_wrap=True)
-    for column in columns:
-        table.add_column(column.heading.replace(" ", "\n"), justify="right", no_wrap=True)
-    for result in cells:
-        load = result.cell.load.label + ("" if result.eligible else " !")
-        texts = [*([result.deployment] if named else []), load, *(c.text(result) for c in columns)]
-        table.add_row(
-            *(Text(printable(t)) for t in texts), style=None if result.eligible else "red"
-        )
-    return table
+    rows = [
+        [result.deployment, row_label(result) + ("" if result.eligible else " !")]
+        + [column.text(result) for column in columns]
+        for result in cells
+    ]
+    headings = ["deployment", "load", *(column.heading for column in columns)]
+    return (headings, rows, 2) if named else (headings[1:], [row[1:] for row in rows], 1)
+
+
+def _print_table(console: Console, headings: list[str], rows: list[list[str]], labels: int) -> None:
+    """The first `labels` columns are text, and the rest figures."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for place, heading in enumerate(headings):
+        two_lines = "\n".join(heading.rsplit(" ", 1))
+        table.add_column(two_lines, justify="left" if place < labels else "right", no_wrap=True)
+    for row in rows:
+        failed = row[labels - 1].endswith(" !")
+        table.add_row(*(Text(printable(text)) for text in row), style="red" if failed else None)
+    # A narrow terminal may wrap a row, but must never cut a figure short.
+    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+    console.print(table, crop=False)
+    console.print()

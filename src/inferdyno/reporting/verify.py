@@ -73,12 +73,16 @@ def _cell_problems(folder: Path, record: CellRecord) -> Iterator[str]:
             yield f"{check.name}: {check.reason}"
     try:
         batches = read_samples(folder, record.samples)
-        indexes = np.fromiter((sample.index for batch in batches for sample in batch), np.int64)
+        indexes = np.fromiter(
+            (sample.index for batch in batches for sample in batch if not sample.turn), np.int64
+        )
     except DamagedRunError as error:
         yield str(error)
         return
     load = record.cell.load
     expected = scheduled_requests(load) if load.rate else load.requests or len(indexes)
+    if record.cell.precision:
+        expected = len(indexes)  # It stopped when it was precise enough.
     distinct = len(np.unique(indexes))
     if (
         record.client

@@ -5,12 +5,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from inferdyno.errors import DeploymentError, InputError
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report
-from inferdyno.spec import Api, Arrivals, Cache, Study
+from inferdyno.spec import Api, Arrivals, Budget, Cache, SharedPrefix, Spread, Study
 from inferdyno.store.folder import REPORT
 from inferdyno.study.progress import OnProgress
 from inferdyno.study.reading import check_study, load_study
@@ -18,8 +18,12 @@ from inferdyno.study.runner import run_study
 from inferdyno.study.tree import Keys, tree_of
 
 RUNS_FOLDER = Path("inferdyno-runs")
-_QUICK_LOOK = {"concurrency": (1, 4, 16), "duration": 10.0}
+_QUICK_LOOK: dict[str, object] = {"concurrency": (1, 4, 16), "duration": 10.0}
 _QUICK_LOOK_LIMIT_S = 60.0
+_OPTIONS_WITH_PARTS = (
+    "slo", "headers", "extra_body", "budget", "shared_prefix", "input_tokens", "output_tokens",
+    "max_output_tokens",
+)  # fmt: skip
 _OPTION_FOR_KEY = {"url": "URL", "headers": "--header"}
 
 
@@ -47,9 +51,18 @@ def bench(
     model: str | None = None,
     tokenizer: str | Path | None = None,
     api: Api | None = None,
-    input_tokens: int | None = None,
-    output_tokens: int | None = None,
-    max_output_tokens: int | None = None,
+    suite: str | Path | None = None,
+    scale: float | None = None,
+    scale_load: float | None = None,
+    prompts: str | Path | None = None,
+    trace: str | Path | None = None,
+    speed: float | Sequence[float] | str | None = None,
+    input_tokens: int | Spread | str | None = None,
+    output_tokens: int | Spread | str | None = None,
+    max_output_tokens: int | Spread | str | None = None,
+    shared_prefix: float | SharedPrefix | str | None = None,
+    turns: int | None = None,
+    think_time: float | str | None = None,
     cache: Cache | Sequence[Cache] | None = None,
     seed: int | None = None,
     concurrency: int | Sequence[int] | str | None = None,
@@ -60,6 +73,11 @@ def bench(
     ramp: float | str | None = None,
     requests: int | Sequence[int] | str | None = None,
     duration: float | str | None = None,
+    search: Literal["concurrency", "rate"] | None = None,
+    search_limit: float | None = None,
+    repeats: int | None = None,
+    precision: float | str | None = None,
+    budget: Budget | Mapping[str, float | str] | None = None,
     warmup: int | None = None,
     slo: Mapping[str, float | str] | None = None,
     usd_per_hour: float | None = None,
@@ -78,28 +96,40 @@ def bench(
     A time is seconds, or text with a unit. With no load given it takes a quick look, at
     concurrency 1, 4 and 16, in about a minute.
     """
-    sweep: dict[str, object] = {
-        "concurrency": concurrency, "rate": rate, "requests": requests, "duration": duration,
+    levels: dict[str, object] = {
+        "concurrency": concurrency, "rate": rate, "speed": speed, "search": search,
+        "requests": requests, "duration": duration,
     }  # fmt: skip
-    quick_look = all(value is None for value in sweep.values())
-    sweep |= _QUICK_LOOK if quick_look else {}
-    sweep |= {
+    pacing: dict[str, object] = {
         "arrivals": arrivals, "burstiness": burstiness, "max_concurrency": max_concurrency,
-        "ramp": ramp, "warmup": warmup,
+        "ramp": ramp, "warmup": warmup, "repeats": repeats, "search_limit": search_limit,
     }  # fmt: skip
-    workload = {
-        "api": api, "input_tokens": input_tokens, "output_tokens": output_tokens,
-        "max_output_tokens": max_output_tokens, "cache": cache,
+    workload: dict[str, object] = {
+        "api": api, "prompts": prompts, "trace": trace, "input_tokens": input_tokens,
+        "output_tokens": output_tokens, "max_output_tokens": max_output_tokens, "cache": cache,
+        "shared_prefix": shared_prefix, "turns": turns, "think_time": think_time,
     }  # fmt: skip
+    quick_look = not (_given(levels) or suite or trace or repeats or precision)
+    if trace and not (concurrency or rate or search):
+        levels["speed"] = speed or 1
+    sweep = pacing | (_QUICK_LOOK if quick_look else levels)
+    if suite:
+        if unwanted := _given(workload) + ([] if concurrency or rate or search else _given(sweep)):
+            cause = "a suite has its own; replace its loads whole, or edit a copy of it"
+            raise InputError(f"{_option_of((unwanted[0],))}: {cause}")
+        work: dict[str, object] = {"suite": suite, "loads": [sweep] if _given(sweep) else None}
+    else:
+        name = Path(prompts or trace or "synthetic").stem or "prompts"
+        work = {"workloads": {name: workload | {"loads": [sweep]}}}
     deployment = {
         "url": url or " ", "model": model, "tokenizer": tokenizer, "api_key_env": api_key_env,
         "headers": headers, "extra_body": extra_body, "ca_bundle": ca_bundle,
         "price": None if usd_per_hour is None else {"usd_per_hour": usd_per_hour},
     }  # fmt: skip
-    written = {
-        "name": "bench", "workloads": {"synthetic": workload}, "loads": [sweep], "slo": slo,
-        "seed": seed, "client": {"idle_timeout": idle_timeout, "workers": workers, "ray": ray},
-        "deployments": {"endpoint": deployment},
+    written = work | {
+        "name": "bench", "slo": slo, "seed": seed, "scale": scale, "scale_load": scale_load,
+        "precision": precision, "budget": budget, "deployments": {"endpoint": deployment},
+        "client": {"idle_timeout": idle_timeout, "workers": workers, "ray": ray},
     }  # fmt: skip
     study = check_study(tree_of(written), Path(), lambda keys, _: _option_of(keys))
     folder = Path(out) if out else _new_bench_folder()
@@ -130,7 +160,11 @@ def _new_bench_folder() -> Path:
     return folder
 
 
+def _given(values: Mapping[str, object]) -> list[str]:
+    return [name for name, value in values.items() if value is not None]
+
+
 def _option_of(keys: Keys) -> str:
     names = [key for key in keys if isinstance(key, str)]
-    name = next((each for each in names if each in ("slo", "headers", "extra_body")), names[-1])
+    name = next((each for each in names if each in _OPTIONS_WITH_PARTS), names[-1])
     return _OPTION_FOR_KEY.get(name, f"--{name.replace('_', '-')}")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from inferdyno.errors import suggest
+from inferdyno.spec import SharedPrefix, Spread
 from inferdyno.study.tree import Keys, Node, key_name
 
 _SECONDS = {
@@ -50,6 +51,8 @@ class Converter:
         if kind is Any:
             return _json_value(node)
         if origin in (Union, UnionType):
+            if Spread in arguments and isinstance((spread := _as_spread(node)).value, dict):
+                return self._struct(spread, Spread, keys)
             return self._convert(node, next(a for a in arguments if a is not NoneType), keys)
         if origin is tuple:
             items = _items(node, split=arguments[0] is not str)
@@ -72,6 +75,8 @@ class Converter:
         return _boolean(node) if kind is bool else node.text or str(node.value)
 
     def _struct(self, node: Node, kind: type[msgspec.Struct], keys: Keys) -> Any:
+        if kind is SharedPrefix and not isinstance(node.value, dict):
+            node = Node({"share": node})
         fields = {each.name: each for each in msgspec.structs.fields(kind)}
         values, seen = {}, set()
         for key, child in _entries(node).items():
@@ -123,6 +128,17 @@ def _items(node: Node, split: bool) -> list[Node]:
     return items
 
 
+def _as_spread(node: Node) -> Node:
+    """`100-900` and `500±100` are short for the keys that they stand for."""
+    found = re.fullmatch(r"(\d+) *(-|\.\.|±|\+-|\+/-) *(\d+)", (node.text or "").strip())
+    if not found:
+        return node
+    names = ("min", "max") if found[2] in ("-", "..") else ("mean", "stddev")
+    return Node(
+        {name: Node(text, text=text) for name, text in zip(names, found.group(1, 3), strict=True)}
+    )
+
+
 def _json_value(node: Node) -> Any:
     try:
         return msgspec.to_builtins(node.plain())
@@ -146,9 +162,13 @@ def _boolean(node: Node) -> bool:
 
 def _number(node: Node, kind: type, limits: msgspec.Meta) -> int | float:
     is_duration = bool(limits.extra and limits.extra.get("duration"))
+    is_share = bool(limits.extra and limits.extra.get("share"))
     number: float = math.nan
     if is_duration and node.text is not None:
         number = _seconds(node.text)
+    elif is_share and node.text is not None and "%" in node.text:
+        with suppress(ValueError):
+            number = float(node.text.strip("±% ")) / 100
     elif node.text is not None:
         with suppress(ValueError):
             number = int(node.text) if node.text.isdecimal() else float(node.text)
@@ -160,6 +180,8 @@ def _number(node: Node, kind: type, limits: msgspec.Meta) -> int | float:
             return checked
     if is_duration:
         raise _MistakeError(f"expected a time above 0 and up to 30 days, found {_found(node)}")
+    if is_share:
+        raise _MistakeError(f"expected a share between 0 and 1, such as 3%, found {_found(node)}")
     least = f"above {limits.gt}" if limits.gt is not None else f"from {limits.ge}"
     what = "a whole number" if kind is int else "a number"
     raise _MistakeError(f"expected {what} {least} up to {limits.le:,.0f}, found {_found(node)}")

@@ -9,7 +9,8 @@ import msgspec
 
 from inferdyno.load.pacers import scheduled_requests
 from inferdyno.spec import Cell
-from inferdyno.workloads.prompts import output_cap
+from inferdyno.workloads.lengths import usual_length
+from inferdyno.workloads.series import usual_output_tokens
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,8 +54,8 @@ class Tracker:
         self._done = self._failed = 0
         self.tick()
 
-    def measuring(self) -> None:
-        cell = self._pending[self._deployment][0]
+    def measuring(self, cell: Cell) -> None:
+        self._done = self._failed = 0
         self._activity, self._cell = cell.label, cell
         self._measuring_since = time.monotonic()
         self.tick()
@@ -64,9 +65,10 @@ class Tracker:
         self._failed += failed
 
     def end_cell(self) -> None:
-        cell = self._pending[self._deployment].pop(0)
-        self._cell_s[cell] = time.monotonic() - self._measuring_since
-        self._learn_speed(cell, self._cell_s[cell])
+        self._pending[self._deployment].pop(0)
+        if cell := self._cell:
+            self._cell_s[cell] = time.monotonic() - self._measuring_since
+            self._learn_speed(cell, self._cell_s[cell])
         self._cell = None
 
     def end_deployment(self) -> None:
@@ -106,6 +108,8 @@ class Tracker:
 
     def _expected_s(self, cell: Cell) -> float | None:
         load = cell.load
+        if load.search:
+            return None
         if load.duration:
             return load.duration
         if load.rate:
@@ -116,10 +120,12 @@ class Tracker:
 
 
 def _requests(cell: Cell) -> int | None:
-    return scheduled_requests(cell.load) if cell.load.rate else cell.load.requests
+    """At most: a conversation may have fewer turns, and a precise cell stops sooner."""
+    starts = scheduled_requests(cell.load) if cell.load.rate else cell.load.requests
+    return starts and starts * cell.shape.turns
 
 
 def _work(cell: Cell) -> float:
     """A rough scale between cells: halfway between perfect batching and none."""
-    tokens = output_cap(cell.shape) + cell.shape.input_tokens / 20
+    tokens = usual_output_tokens(cell.shape) + usual_length(cell.shape.input_tokens or 0) / 20
     return (cell.load.requests or 0) * tokens / math.sqrt(cell.load.concurrency or 1)

@@ -1,20 +1,25 @@
 """From a file, or from Python values, to a study that is known to be sound."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from inferdyno.engines import DEFAULT_ENGINE
 from inferdyno.errors import InputError
-from inferdyno.spec import Deployment, Slo, Study
+from inferdyno.spec import Deployment, Shape, Slo, Study, Suite, Workload
 from inferdyno.study.convert import Converter, Problem
 from inferdyno.study.inherit import apply_extends
+from inferdyno.study.suites import suite_path
 from inferdyno.study.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.study.validate import problems_of
+from inferdyno.workloads.generators import GENERATORS
 
 _MOST_PROBLEMS_SHOWN = 20
+_FILE_SUFFIXES = (".gguf", ".json", ".jsonl", ".csv", ".tsv", ".txt")
+AnyShape = TypeVar("AnyShape", bound=Shape)
 
 Locate = Callable[[Keys, int | None], str]
 
@@ -22,18 +27,12 @@ Locate = Callable[[Keys, int | None], str]
 def load_study(study: str | Path | Study) -> Study:
     """Read and check a study. Raises InputError, which lists every mistake."""
     if isinstance(study, Study):
-        return check_study(
-            tree_of(msgspec.to_builtins(study)), Path(), lambda keys, _: dotted(keys)
-        )
+        return check_study(tree_of(study), Path(), lambda keys, _: dotted(keys))
     path = Path(study)
     root = read_yaml(path)
     if isinstance(root.value, dict) and "name" not in map(key_name, root.value):
         root.value["name"] = Node(path.stem)
-
-    def locate(keys: Keys, line: int | None) -> str:
-        return f"{path}:{line or 1}" + (f": {dotted(keys)}" if keys else "")
-
-    return check_study(root, path.parent, locate)
+    return check_study(root, path.parent, partial(_place_in, path))
 
 
 def check_study(root: Node, folder: Path, locate: Locate) -> Study:
@@ -45,9 +44,12 @@ def check_study(root: Node, folder: Path, locate: Locate) -> Study:
     if study:
         unreadable = [problem.keys[:2] for problem in problems]
         deployments = {n: _complete(d, study, folder) for n, d in study.deployments.items() if d}
-        study = replace(study, deployments=deployments)
+        workloads = {n: _with_paths(w, folder) for n, w in study.workloads.items() if w}
+        study = replace(study, deployments=deployments, workloads=workloads)
+        if study.suite and not problems:
+            study = _with_suite(study, folder, problems)
         # A part with a mistake holds defaults, about which further complaints would mislead.
-        if all(keys[:1] in [("deployments",), ("slo",)] for keys in unreadable):
+        if all(problem.keys[:1] == ("deployments",) for problem in problems):
             problems += [p for p in problems_of(study) if not _within(p.keys, unreadable)]
     if problems or study is None:
         raise InputError(_list(problems, root, locate))
@@ -70,15 +72,53 @@ def _within(keys: Keys, parts: list[Keys]) -> bool:
     return any(keys[: len(part)] == part or part[: len(keys)] == keys for part in parts)
 
 
-def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
-    def path(value: str | None, always: bool = False) -> str | None:
-        """A model or tokenizer may also be a hub id, and a program a name on PATH."""
-        if not value:
-            return None
-        located = folder / Path(value).expanduser()
-        is_path = value.startswith((".", "/", "~")) or value.endswith((".gguf", ".json"))
-        return str(located.absolute()) if always or is_path or located.exists() else value
+def _place_in(path: Path, keys: Keys, line: int | None) -> str:
+    return f"{path}:{line or 1}" + (f": {dotted(keys)}" if keys else "")
 
+
+def _with_suite(study: Study, folder: Path, problems: list[Problem]) -> Study:
+    """The study's own workloads are added to the suite's, and its loads replace theirs."""
+    try:
+        path = suite_path(study.suite or "", folder)
+    except InputError as error:
+        problems.append(Problem(("suite",), str(error)))
+        return study
+    converter, root = Converter(), read_yaml(path)
+    suite: Suite = converter.convert(root, Suite)
+    if converter.problems:
+        raise InputError(_list(converter.problems, root, partial(_place_in, path)))
+    workloads = {
+        name: _with_paths(replace(each, loads=()) if study.loads else each, path.parent)
+        for name, each in suite.workloads.items()
+    }
+    return replace(study, suite=None, workloads=workloads | study.workloads)
+
+
+def _with_paths(shape: AnyShape, folder: Path) -> AnyShape:
+    if isinstance(shape, Workload):
+        groups = {name: _with_paths(each, folder) for name, each in shape.groups.items() if each}
+        shape = replace(shape, groups=groups)
+    prompts = shape.prompts
+    is_generator = prompts and prompts.lower() in GENERATORS
+    return replace(
+        shape,
+        prompts=prompts.lower() if prompts and is_generator else _path(folder, prompts),
+        trace=_path(folder, shape.trace, always=True),
+        mix=tuple(_with_paths(part, folder) for part in shape.mix if part),
+    )
+
+
+def _path(folder: Path, value: str | None, always: bool = False) -> str | None:
+    """What is not a path may be a hub id, a program on PATH, or a generator's name."""
+    if not value:
+        return None
+    located = folder / Path(value).expanduser()
+    is_path = value.startswith((".", "/", "~")) or value.lower().endswith(_FILE_SUFFIXES)
+    return str(located.absolute()) if always or is_path or located.exists() else value
+
+
+def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
+    path = partial(_path, folder)
     launched = not deployment.url
     model, program = deployment.model or study.model, deployment.program
     engine = deployment.engine or (DEFAULT_ENGINE if launched else None)

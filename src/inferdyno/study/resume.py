@@ -34,7 +34,7 @@ def plan_of(study: Study) -> Plan:
     cells, plan = cells_of(study), {}
     for name, deployment in study.deployments.items():
         identity = _identity(deployment)
-        plan[name] = {_digest([identity, cell]): cell for cell in cells}
+        plan[name] = {_digest([identity, replace(cell, ranked=True)]): cell for cell in cells}
     return plan
 
 
@@ -48,7 +48,7 @@ def open_manifest(
 ) -> Manifest:
     """A manifest that holds just the stored cells that need not be measured again."""
     records = {
-        name: DeploymentRecord(spec=for_storing(deployment), planned_cells=len(plan[name]))
+        name: DeploymentRecord(spec=for_storing(deployment), cells_left=len(plan[name]))
         for name, deployment in study.deployments.items()
     }
     wanted = [(name, record.spec, list(plan[name])) for name, record in records.items()]
@@ -56,8 +56,9 @@ def open_manifest(
         command=command,
         name=study.name,
         created=timestamp(),
-        study_fingerprint=_digest([study.slo, wanted]),
+        study_fingerprint=_digest([study.slo, study.baseline, wanted]),
         slo=study.slo,
+        baseline=study.baseline,
         deployments=records,
     )
     try:
@@ -78,6 +79,7 @@ def open_manifest(
             if cell.fingerprint in plan[name] and _is_reusable(
                 folder.path, cell, setup_of(study, name)
             ):
+                cell.cell = replace(cell.cell, ranked=plan[name][cell.fingerprint].ranked)
                 records[name].cells.append(cell)
             elif unchanged:
                 manifest.set_aside += [cell.samples, cell.unmeasured]
@@ -87,7 +89,9 @@ def open_manifest(
 
 
 def _is_reusable(folder: Path, record: CellRecord, setup: str) -> bool:
-    if not record.finished or record.client is None or record.client.stopped_early:
+    if not record.finished or record.client is None:
+        return False
+    if record.client.stopped_early and not record.cell.load.search:
         return False
     # A failed check is a result, unless nothing was measured or its remedy has been applied.
     if not is_eligible(record.checks) and (record.setup != setup or not record.successes):

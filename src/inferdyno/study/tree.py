@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
 from inferdyno.errors import InputError
@@ -56,6 +57,8 @@ def key_name(key: str) -> str:
 
 
 def tree_of(value: object) -> Node:
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.to_builtins(value)
     if isinstance(value, Mapping):
         return Node({str(key): tree_of(each) for key, each in value.items()})
     if isinstance(value, str | PathLike):

@@ -1,0 +1,89 @@
+"""What a precision target saves on latency-ladder, and whether its intervals hold the truth.
+
+Each trial is a whole `bench` over HTTP. The truth is the fixed protocol on the same server with
+its noise turned off, so that it includes the same small costs of sockets and timers.
+"""
+
+import argparse
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from statistics import fmean, median
+
+from noisy_server import NoisyServer
+
+import inferdyno
+
+SCALE, SPEED = 1 / 16, 16
+FIGURES = ("ttft_ms", "tpot_ms", "output_tokens_per_s")
+NOISELESS_RUNS = FIXED_RUNS = 6
+
+
+def trial(seed, precision, noise):
+    server = NoisyServer(seed, SCALE, SPEED, noise)
+    with tempfile.TemporaryDirectory() as out:
+        report = inferdyno.bench(
+            server.start(),
+            model="m",
+            suite="latency-ladder",
+            scale=SCALE,
+            precision=precision,
+            out=out,
+        )
+    pooled = {
+        (curve.workload, point.load.label, figure): getattr(point, figure)
+        for curve in report.curves
+        for point in curve.points
+        for figure in FIGURES
+    }
+    apart = {
+        (c.cell.label, figure): c.intervals.get(figure) for c in report.cells for figure in FIGURES
+    }
+    return server.busy_s * SPEED, pooled, apart
+
+
+def coverage(trials, truths):
+    """For each figure, the share of trials whose interval held the truth, and its usual margin."""
+    found = {}
+    for key in (key for key, estimate in truths[0].items() if estimate):
+        truth, estimates = fmean(each[key].value for each in truths), [each[key] for each in trials]
+        held = fmean(e.interval[0] <= truth <= e.interval[1] for e in estimates)
+        found[key] = held, median(e.interval[1] / e.value - 1 for e in estimates)
+    return found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=60)
+    parser.add_argument("--at-once", type=int, default=12, help="trials mostly sleep")
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(arguments.at_once, max_tasks_per_child=1) as pool:
+        plans = [(n, None, 0.0) for n in range(NOISELESS_RUNS)] + [
+            (n, None, 1.0) for n in range(FIXED_RUNS)
+        ]
+        plans += [(100 + n, 0.03, 1.0) for n in range(arguments.trials)]
+        busy, pooled, apart = zip(*pool.map(trial, *zip(*plans, strict=True)), strict=True)
+    first = NOISELESS_RUNS + FIXED_RUNS
+    fixed_s, shares = fmean(busy[NOISELESS_RUNS:first]), sorted(busy[first:])
+    print(f"Fixed protocol: {fixed_s / 60:.1f} minutes of simulated server time")
+    print(
+        f"At ±3%: median {median(shares) / fixed_s:.1%} of that, worst {shares[-1] / fixed_s:.1%}\n"
+    )
+    tests = coverage(pooled[first:], pooled[:NOISELESS_RUNS])
+    print("| Test | TTFT | TPOT | Throughput |\n|---|---|---|---|")
+    for test in dict.fromkeys(key[:2] for key in tests):
+        found = [tests.get((*test, figure)) for figure in FIGURES]
+        print(
+            f"| {' '.join(test)} |",
+            " | ".join(f"{f[0]:.0%}, ±{f[1]:.1%}" if f else "" for f in found),
+            "|",
+        )
+    cells = coverage(apart[first:], apart[:NOISELESS_RUNS])
+    for name, found in (("tests", tests), ("single prompt groups", cells)):
+        held = [share for share, _ in found.values()]
+        print(
+            f"\nOf {name}: {fmean(held):.1%} of intervals held the truth; the worst figure {min(held):.0%}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The headline figures with their errors.
+
+Requests in flight together rise and fall together, so they are not independent samples.
+Batches are: whole repeats where there are several, and otherwise runs of whole waves.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferdyno.metrics import latency, traffic
+from inferdyno.metrics.columns import Columns
+from inferdyno.stats import Estimate, Values, ratio_from_batches
+
+_MOST_BATCHES = 20
+
+
+def estimate_figures(samples: Columns, wave: int) -> dict[str, Estimate]:
+    """Throughput, and the mean of each latency, where they exist."""
+    if not samples.ok.any():
+        return {}
+    batch, count = _batches(samples, wave)
+
+    def totals(values: Values) -> Values:
+        return np.bincount(batch, values, count + 1)[:count].astype(np.float64)
+
+    ends_us = np.zeros(count + 1)
+    np.maximum.at(ends_us, batch, samples.ended_us)
+    spans_us = np.diff(ends_us[:count], prepend=samples.sent_us.min())
+    tokens = samples.output_tokens * samples.ok
+    estimates = {}
+    if seconds := traffic.total_seconds(samples):
+        rate = float(tokens.sum()) / seconds
+        estimates["output_tokens_per_s"] = ratio_from_batches(rate, totals(tokens), spans_us)
+    for figure in (latency.ttft_ms, latency.tpot_ms, latency.e2e_ms):
+        values = figure(samples)
+        known = samples.ok & (values > 0)
+        if known.any():
+            sums, counts = totals(np.where(known, values, 0)), totals(known.astype(np.float64))
+            estimates[figure.__name__] = ratio_from_batches(
+                float(values[known].mean()), sums, counts
+            )
+    return estimates
+
+
+def _batches(samples: Columns, wave: int) -> tuple[NDArray[np.intp], int]:
+    """Each request's batch, and their number. What is left over is in one batch more."""
+    if samples.repeat.any():
+        return samples.repeat.astype(np.intp), int(samples.repeat.max()) + 1
+    size = wave * max(1, -(-len(samples) // (wave * _MOST_BATCHES)))
+    batch = np.empty(len(samples), np.intp)
+    batch[np.argsort(samples.ended_us)] = np.arange(len(samples)) // size
+    return batch, len(samples) // size

@@ -1,0 +1,1 @@
+"""Users' files, read a row at a time, whatever their size."""

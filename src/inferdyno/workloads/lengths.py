@@ -1,0 +1,42 @@
+"""A length is a number of tokens, or a distribution of them."""
+
+import hashlib
+import math
+from statistics import NormalDist
+
+from msgspec.structs import asdict
+
+from inferdyno.spec import MAX_TOKENS, Length, Spread
+
+_NORMAL = NormalDist()
+
+
+def draw_length(length: Length, key: str) -> int:
+    """The same `key` always draws the same length."""
+    if isinstance(length, int):
+        return length
+    chance = (int.from_bytes(hashlib.sha256(key.encode()).digest()[:6]) + 0.5) / 2**48
+    least, most = length.min or 1, length.max or MAX_TOKENS
+    if length.mean is None:
+        return least + int(chance * (most - least + 1))
+    # Log-normal, as real lengths are: never negative, and with a long tail.
+    variance = math.log1p(((length.stddev or 0) / length.mean) ** 2)
+    drawn = length.mean * math.exp(math.sqrt(variance) * _NORMAL.inv_cdf(chance) - variance / 2)
+    return min(most, max(least, round(drawn)))
+
+
+def usual_length(length: Length) -> int:
+    if isinstance(length, int):
+        return length
+    return length.mean or ((length.min or 1) + (length.max or 1)) // 2
+
+
+def scale_length(length: Length, factor: float) -> Length:
+    if isinstance(length, Spread):
+        return Spread(**{k: v and scale_tokens(v, factor) for k, v in asdict(length).items()})
+    return scale_tokens(length, factor)
+
+
+def scale_tokens(tokens: int, factor: float) -> int:
+    """An answer of several tokens keeps at least two, and so keeps its TPOT."""
+    return max(min(tokens, 2), round(tokens * factor))

@@ -1,0 +1,76 @@
+"""A precision target saves requests, and its intervals stay honest."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from support import cell_with, request, stored_samples, summary_of
+
+import inferdyno
+from inferdyno import Deployment, Shape, Study, Sweep, Workload
+from inferdyno.measuring.precision import Spread, Stopper
+from inferdyno.metrics.columns import to_columns
+from inferdyno.metrics.summary import with_shared_ttft
+
+
+def run_until_precise(rng, noise, slots, slo=None):
+    """As a worker would: a wave has gone out before the parent hears of the one before it."""
+    cell = replace(cell_with(concurrency=slots, requests=400 * slots), precision=0.03)
+    stopper, samples, sent_ms = Stopper(cell, slo or {}, Spread()), [], 0
+    while len(samples) < (stopper.limit or cell.load.requests):
+        stopper.add(samples[-slots:])
+        samples += [request(0, sent_ms, 500 * rng.lognormal(-(noise**2) / 2, noise))] * slots
+        sent_ms = samples[-1].ended_us / 1000
+    return samples
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.04, 0.08])
+def test_stopping_early_keeps_the_intervals_honest(noise):
+    rng, covered, margins = np.random.default_rng(7), 0, []
+    for trial in range(150):
+        slots = 1 + trial % 2
+        estimate = summary_of(run_until_precise(rng, noise, slots), concurrency=slots).intervals[
+            "ttft_ms"
+        ]
+        covered += estimate.interval[0] < 500 < estimate.interval[1]
+        margins.append(estimate.interval[1] / estimate.value - 1)
+    assert covered >= 135
+    assert np.median(margins) < 0.031
+
+
+def test_a_figure_near_its_limit_gets_the_samples_that_its_percentile_needs():
+    rng = np.random.default_rng(0)
+    assert len(run_until_precise(rng, 0.001, 1, {"ttft_p95": 5.0})) == 6
+    assert len(run_until_precise(rng, 0.001, 1, {"ttft_p95": 0.52})) == 59
+
+
+def test_cells_that_measure_the_same_thing_share_samples(serve):
+    groups = {"small": Shape(input_tokens=40), "large": Shape(input_tokens=80)}
+    same = Workload(groups=groups, output_tokens=20)
+    study = Study(
+        workloads={"decode": same, "again": same},
+        loads=(Sweep(requests=(50,), warmup=0),),
+        precision=0.2,
+        deployments={"a": Deployment(url=serve(ttft_s=0.05, gap_s=0.005).url)},
+    )
+    report = inferdyno.run(study, "run")
+    first, second, twin, _, first_token, _ = report.cells
+    assert 50 > first.requests.ok > second.requests.ok >= 2
+    assert (twin.shared_with, twin.tpot_ms) == ("decode small cold c=1", first.tpot_ms)
+    assert first_token.cell.label == "decode first token small cold c=1"
+    assert first.ttft_requests in (first.requests.ok + first_token.requests.ok, first.requests.ok)
+    assert len(stored_samples("run")) == sum(
+        c.requests.ok for c in report.cells if not c.shared_with
+    )
+    assert inferdyno.report("run") == report
+    assert not [p for p in inferdyno.verify("run").problems if "samples of" in p]
+
+
+@pytest.mark.parametrize(("other_ms", "requests"), [(100, 26), (150, 6)])
+def test_ttft_is_shared_only_between_cells_that_agree(other_ms, requests):
+
+    own = [request(n, 300 * n, 100 + n % 2) for n in range(6)]
+    others = [request(n, 300 * n, other_ms + n % 2, tokens=1) for n in range(20)]
+    pooled = with_shared_ttft(
+        summary_of(own), [to_columns([own]), to_columns([others])], cell_with(), {}
+    )
+    assert (pooled.ttft_requests, pooled.requests.ok, pooled.tpot_ms.mean) == (requests, 6, 10)
