@@ -19,6 +19,8 @@ lint: .venv/.dev
 
 benchmark: .venv/.dev $(PEERS)/vllm-rs $(PEERS)/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/load_generator.py --peers $(PEERS)
+	$(BIN)/python benchmarks/prompts.py
+	$(BIN)/python benchmarks/precision.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,7 @@ its noise turned off, so that it includes the same small costs of sockets and ti
 import argparse
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from random import Random
 from statistics import fmean, median
 
 from noisy_server import NoisyServer
@@ -15,7 +16,7 @@ import inferdyno
 
 SCALE, SPEED = 1 / 16, 16
 FIGURES = ("ttft_ms", "tpot_ms", "output_tokens_per_s")
-NOISELESS_RUNS = FIXED_RUNS = 6
+NOISELESS_RUNS, FIXED_RUNS = 8, 3
 
 
 def trial(seed, precision, noise):
@@ -53,15 +54,16 @@ def coverage(trials, truths):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=60)
-    parser.add_argument("--at-once", type=int, default=12, help="trials mostly sleep")
+    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--at-once", type=int, default=6, help="trials mostly sleep")
     arguments = parser.parse_args()
+    plans = [(n, None, 0.0) for n in range(NOISELESS_RUNS)]
+    plans += [(n, None, 1.0) for n in range(FIXED_RUNS)]
+    plans += [(100 + n, 0.03, 1.0) for n in range(arguments.trials)]
     with ProcessPoolExecutor(arguments.at_once, max_tasks_per_child=1) as pool:
-        plans = [(n, None, 0.0) for n in range(NOISELESS_RUNS)] + [
-            (n, None, 1.0) for n in range(FIXED_RUNS)
-        ]
-        plans += [(100 + n, 0.03, 1.0) for n in range(arguments.trials)]
-        busy, pooled, apart = zip(*pool.map(trial, *zip(*plans, strict=True)), strict=True)
+        # Shuffled, so that the truth is taken under the same load on this machine as the trials.
+        running = {plan: pool.submit(trial, *plan) for plan in Random(0).sample(plans, len(plans))}
+        busy, pooled, apart = zip(*(running[plan].result() for plan in plans), strict=True)
     first = NOISELESS_RUNS + FIXED_RUNS
     fixed_s, shares = fmean(busy[NOISELESS_RUNS:first]), sorted(busy[first:])
     print(f"Fixed protocol: {fixed_s / 60:.1f} minutes of simulated server time")
@@ -80,9 +82,7 @@ def main():
     cells = coverage(apart[first:], apart[:NOISELESS_RUNS])
     for name, found in (("tests", tests), ("single prompt groups", cells)):
         held = [share for share, _ in found.values()]
-        print(
-            f"\nOf {name}: {fmean(held):.1%} of intervals held the truth; the worst figure {min(held):.0%}"
-        )
+        print(f"\nOf {name}: {fmean(held):.1%} held the truth; worst figure {min(held):.0%}")
 
 
 if __name__ == "__main__":

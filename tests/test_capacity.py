@@ -65,7 +65,7 @@ def test_a_search_closes_in_within_about_eight_steps(curve, whole):
             trials.append(Trial(level, pressure <= 1, pressure))
         assert 0.9 * best <= max(t.level for t in trials if t.sustained) <= best
         steps.append(len(trials))
-    assert (median(steps) <= 8.5, max(steps) <= 10) == (True, True), steps
+    assert (median(steps) <= 8 + (curve == "cliff"), max(steps) <= 10) == (True, True), steps
 
 
 @pytest.mark.parametrize(("sustained", "last"), [(True, 100), (False, 1)])

@@ -138,3 +138,9 @@ def test_a_queue_that_keeps_growing_is_noticed():
         return summary_of(samples, rate=10).achieved.queue_growing
 
     assert (at_ten_a_second(0), at_ten_a_second(20)) == (False, True)
+
+
+def test_the_first_wave_is_part_of_a_whole_cells_figure_and_not_its_error():
+    waves = [request(0, 1000 * n, 900 if n == 0 else 100 + n % 2) for n in range(5)] * 4
+    estimate = summary_of(waves, concurrency=4).intervals["ttft_ms"]
+    assert (estimate.value, estimate.relative_error < 0.01) == (approx(260.4), True)

@@ -9,6 +9,7 @@ import inferdyno
 from inferdyno import Deployment, Shape, Study, Sweep, Workload
 from inferdyno.measuring.precision import Spread, Stopper
 from inferdyno.metrics.columns import to_columns
+from inferdyno.metrics.intervals import estimate_figures
 from inferdyno.metrics.summary import with_shared_ttft
 
 
@@ -28,9 +29,8 @@ def test_stopping_early_keeps_the_intervals_honest(noise):
     rng, covered, margins = np.random.default_rng(7), 0, []
     for trial in range(150):
         slots = 1 + trial % 2
-        estimate = summary_of(run_until_precise(rng, noise, slots), concurrency=slots).intervals[
-            "ttft_ms"
-        ]
+        samples = to_columns([run_until_precise(rng, noise, slots)])
+        estimate = estimate_figures(samples, slots)["ttft_ms"]
         covered += estimate.interval[0] < 500 < estimate.interval[1]
         margins.append(estimate.interval[1] / estimate.value - 1)
     assert covered >= 135

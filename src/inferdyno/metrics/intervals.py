@@ -14,11 +14,19 @@ from inferdyno.stats import Estimate, Values, ratio_from_batches
 _MOST_BATCHES = 20
 
 
-def estimate_figures(samples: Columns, wave: int) -> dict[str, Estimate]:
-    """Throughput, and the mean of each latency, where they exist."""
+def estimate_figures(samples: Columns, wave: int, ran_to_plan: bool = False) -> dict[str, Estimate]:
+    """Throughput, and the mean of each latency, where they exist.
+
+    The first wave meets an empty server, and so differs from the rest in every run alike. If
+    the cell `ran_to_plan` that is part of the figure. If it stopped early, it is error.
+    """
     if not samples.ok.any():
         return {}
     batch, count = _batches(samples, wave)
+    skip = int(ran_to_plan and wave > 1 and count > 2 and not samples.repeat.any())
+
+    def with_error(value: float, amounts: Values, sizes: Values) -> Estimate:
+        return ratio_from_batches(value, amounts[skip:], sizes[skip:])
 
     def totals(values: Values) -> Values:
         return np.bincount(batch, values, count + 1)[:count].astype(np.float64)
@@ -30,15 +38,13 @@ def estimate_figures(samples: Columns, wave: int) -> dict[str, Estimate]:
     estimates = {}
     if seconds := traffic.total_seconds(samples):
         rate = float(tokens.sum()) / seconds
-        estimates["output_tokens_per_s"] = ratio_from_batches(rate, totals(tokens), spans_us)
+        estimates["output_tokens_per_s"] = with_error(rate, totals(tokens), spans_us)
     for figure in (latency.ttft_ms, latency.tpot_ms, latency.e2e_ms):
         values = figure(samples)
         known = samples.ok & (values > 0)
         if known.any():
             sums, counts = totals(np.where(known, values, 0)), totals(known.astype(np.float64))
-            estimates[figure.__name__] = ratio_from_batches(
-                float(values[known].mean()), sums, counts
-            )
+            estimates[figure.__name__] = with_error(float(values[known].mean()), sums, counts)
     return estimates
 
 

@@ -95,6 +95,7 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
     wave = load.concurrency or max(1, round(achieved.mean_concurrency or 1))
     targets, good = judge_targets(samples, slo)
     good_requests, good_tokens = int(good.sum()), int(samples.output_tokens[good].sum())
+    ran_to_plan = not cell.precision or len(samples) == load.requests
     alone, open_loop = load.concurrency == 1, load.rate is not None
     return Summary(
         requests=Requests(int(ok.sum()), int((~ok).sum())),
@@ -124,7 +125,7 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         lateness_ms=describe(latency.lateness_ms(samples)),
         ttft_from_due_ms=of_successes(latency.from_due_ms(samples, ttft)) if open_loop else None,
         e2e_from_due_ms=of_successes(latency.from_due_ms(samples, e2e)) if open_loop else None,
-        intervals=estimate_figures(samples, wave),
+        intervals=estimate_figures(samples, wave, ran_to_plan),
         too_few_for=[name for name in _PERCENTILES if ok.sum() < samples_for_percentile(name)],
         parts=[
             Part(int(own.sum()), *(describe(each[own]) for each in (ttft, tpot, e2e)))

@@ -7,7 +7,17 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from inferdyno.spec import DEFAULT_INPUT_TOKENS, Cell, Load, Pacing, Shape, Study, Sweep, Workload
+from inferdyno.spec import (
+    DEFAULT_INPUT_TOKENS,
+    MAX_REQUESTS,
+    Cell,
+    Load,
+    Pacing,
+    Shape,
+    Study,
+    Sweep,
+    Workload,
+)
 from inferdyno.workloads.generators import GENERATORS
 from inferdyno.workloads.lengths import scale_length
 from inferdyno.workloads.series import is_file, parts_of, usual_output_tokens
@@ -22,6 +32,7 @@ _FEWEST_DEFAULT_REQUESTS = 10
 _FEWEST_REQUESTS_IN_A_SEARCH = 20
 # A longer answer costs so much more than its first token that TTFT is better sampled apart.
 _LONG_ANSWER_TOKENS = 16
+_CHEAP_SAMPLES = 5
 
 
 def cells_of(study: Study) -> list[Cell]:
@@ -171,6 +182,7 @@ def _sharing_ttft(cells: list[Cell]) -> list[Cell]:
         if is_long and cell.ttft_key not in one_token:
             one_token.add(cell.ttft_key)
             shape = replace(cell.shape, output_tokens=1, max_output_tokens=None)
-            name, load = f"{cell.workload} first token", replace(cell.load, warmup=0)
+            most = cell.load.requests and min(MAX_REQUESTS, _CHEAP_SAMPLES * cell.load.requests)
+            name, load = f"{cell.workload} first token", replace(cell.load, requests=most, warmup=0)
             added.append(replace(cell, workload=name, shape=shape, load=load, ranked=False))
     return sharing + added
