@@ -1,5 +1,7 @@
 """A precision target saves requests, and its intervals stay honest."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -7,7 +9,7 @@ from support import cell_with, request, stored_samples, summary_of
 
 import inferdyno
 from inferdyno import Deployment, Shape, Study, Sweep, Workload
-from inferdyno.measuring.precision import Spread, Stopper
+from inferdyno.measuring.precision import Scatter, Stopper
 from inferdyno.metrics.columns import to_columns
 from inferdyno.metrics.intervals import estimate_figures
 from inferdyno.metrics.summary import with_shared_ttft
@@ -16,7 +18,7 @@ from inferdyno.metrics.summary import with_shared_ttft
 def run_until_precise(rng, noise, slots, slo=None):
     """As a worker would: a wave has gone out before the parent hears of the one before it."""
     cell = replace(cell_with(concurrency=slots, requests=400 * slots), precision=0.03)
-    stopper, samples, sent_ms = Stopper(cell, slo or {}, Spread()), [], 0
+    stopper, samples, sent_ms = Stopper(cell, slo or {}, Scatter()), [], 0
     while len(samples) < (stopper.limit or cell.load.requests):
         stopper.add(samples[-slots:])
         samples += [request(0, sent_ms, 500 * rng.lognormal(-(noise**2) / 2, noise))] * slots
@@ -58,6 +60,7 @@ def test_cells_that_measure_the_same_thing_share_samples(serve):
     assert (twin.shared_with, twin.tpot_ms) == ("decode small cold c=1", first.tpot_ms)
     assert first_token.cell.label == "decode first token small cold c=1"
     assert first.ttft_requests in (first.requests.ok + first_token.requests.ok, first.requests.ok)
+    assert first_token.ttft_requests == first_token.requests.ok
     assert len(stored_samples("run")) == sum(
         c.requests.ok for c in report.cells if not c.shared_with
     )
@@ -65,12 +68,22 @@ def test_cells_that_measure_the_same_thing_share_samples(serve):
     assert not [p for p in inferdyno.verify("run").problems if "samples of" in p]
 
 
-@pytest.mark.parametrize(("other_ms", "requests"), [(100, 26), (150, 6)])
-def test_ttft_is_shared_only_between_cells_that_agree(other_ms, requests):
+@pytest.mark.parametrize(
+    ("other_ms", "count", "requests"), [(100, 20, 26), (110, 20, 6), (200, 2, 6)]
+)
+def test_ttft_is_shared_only_between_cells_that_agree(other_ms, count, requests):
 
     own = [request(n, 300 * n, 100 + n % 2) for n in range(6)]
-    others = [request(n, 300 * n, other_ms + n % 2, tokens=1) for n in range(20)]
+    others = [request(n, 300 * n, other_ms + n % 2, tokens=1) for n in range(count)]
     pooled = with_shared_ttft(
-        summary_of(own), [to_columns([own]), to_columns([others])], cell_with(), {}
+        summary_of(own), [to_columns([own])], [to_columns([others])], cell_with(), {}
     )
     assert (pooled.ttft_requests, pooled.requests.ok, pooled.tpot_ms.mean) == (requests, 6, 10)
+
+
+def test_the_start_of_a_file_is_no_fair_draw_of_it(serve):
+    Path("p.txt").write_text("a short question\n" * 30)
+    report = inferdyno.bench(
+        serve().url, prompts="p.txt", requests=30, output_tokens=2, precision=0.9
+    )
+    assert report.cells[0].requests.ok == 30

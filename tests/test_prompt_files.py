@@ -11,6 +11,7 @@ from support import all_text_in, cli
 import inferdyno
 from inferdyno import InputError
 from inferdyno.readers import json_rows
+from inferdyno.redaction import without_quotes_from
 from inferdyno.workloads.draft import text_of
 from inferdyno.workloads.prompt_files import PromptFile, read_drafts
 from inferdyno.workloads.survey import count_prompts
@@ -115,6 +116,11 @@ def test_a_bad_line_is_named_by_file_and_number(name, text, message):
         count_prompts(written(name, text).absolute(), 1)
 
 
+def test_a_file_of_messages_is_one_conversation():
+    messages = [{"role": "system", "content": "Be brief."}, *user("Hi")]
+    assert texts_in(written("a.jsonl", lines([messages]))) == ["Be brief.\nHi"]
+
+
 def test_another_encoding_is_refused_by_name():
     with pytest.raises(InputError, match="save it as UTF-8"):
         texts_in(written("a.csv", LAYOUTS["plain.csv"], "utf-16"))
@@ -184,9 +190,8 @@ def test_ready_made_requests_pass_through(serve):
 
 
 def test_a_private_prompt_reaches_no_output_even_through_an_error(serve):
-    path = written(
-        "p.jsonl", lines(["Patient Rosalind Achterberg, born 1961, reports chest pain."])
-    )
+    text = "Patient: Achterberg\nBorn: 1961\nReports chest pain.\n患者は東京在住"
+    path = written("p.jsonl", lines([text]))
     done = cli(
         "bench",
         serve(echoes_in_errors=True).url,
@@ -198,8 +203,17 @@ def test_a_private_prompt_reaches_no_output_even_through_an_error(serve):
         "run",
     )
     assert "not allowed" in done.stdout
-    for word in ("Achterberg", "1961", "chest"):
+    for word in ("Achterberg", "1961", "chest", "東京"):
         assert word not in done.stdout + done.stderr + all_text_in("run")
+
+
+@pytest.mark.parametrize(
+    "quote", [str, repr, json.dumps, lambda text: json.dumps(json.dumps(text))]
+)
+def test_a_quote_is_masked_however_it_is_escaped(quote):
+    private = json.dumps({"tools": [{"description": "Zoë's\nmerger plan"}]}, ensure_ascii=False)
+    message = without_quotes_from(private, "Bad tool: description=" + quote("Zoë's\nmerger plan"))
+    assert message.rstrip('"\\') == "Bad tool: [redacted]"
 
 
 def test_a_changed_file_is_measured_again(serve):

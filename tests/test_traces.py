@@ -25,6 +25,11 @@ def trace_of(name, text):
     [
         ("azure.csv", AZURE),
         (
+            "dates.csv",
+            AZURE.replace("2023-11-16", "16.11.2023").replace("2023-11-17 00", "11/17/2023 0"),
+        ),
+        ("shown.csv", AZURE.replace("2023-11-16", "16 Nov 2023").replace("1200", "1.20E+03")),
+        (
             "excel.csv",
             "Trace\n\n"
             + AZURE.lower().replace(",", ";").replace(".", ",").replace("1200", "1.200"),
@@ -50,7 +55,7 @@ def test_each_format_gives_the_same_trace(name, text):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("2023-11-17", "11/17/2023", "a.csv:3: the timestamp"),
+        ("2023-11-17", "11/12/2023", "a.csv:3: the timestamp .* day or month first"),
         (",40,", ",-4,", "a.csv:3: contexttokens"),
         (",10", "", "a.csv:2: a length"),
     ],

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 import pytest
 from pytest import approx
-from support import TESTS, stored_samples
+from support import TESTS, request, stored_samples, summary_of
 
 import inferdyno
 from inferdyno import Deployment, Shape, SharedPrefix, Spread, Study, Sweep, Workload
@@ -221,3 +221,50 @@ def test_a_mistake_is_refused_before_any_request(serve, options, message):
     with pytest.raises(inferdyno.InputError, match=message):
         inferdyno.bench(server.url, **options)
     assert not server.seen
+
+
+def test_a_part_inherits_its_workloads_keys_and_may_set_them_back():
+    Path("s.yaml").write_text("""
+        deployments: {a: {url: localhost:1}}
+        workloads: {w: {turns: 5, output_tokens: 9, mix: [{turns: 1}, {max_output_tokens: 3}]}}
+    """)
+    once = inferdyno.load_study("s.yaml")
+    assert once.workloads["w"].mix == (Shape(output_tokens=9), Shape(turns=5, max_output_tokens=3))
+    assert inferdyno.load_study(once) == once
+
+
+def test_a_warm_cell_is_the_same_workload_at_every_level(serve):
+    options = {
+        "input_tokens": "100-900",
+        "output_tokens": "2-9",
+        "concurrency": [1, 4],
+        "requests": 8,
+    }
+    cells = inferdyno.bench(serve().url, cache=["cold", "warm"], **options).cells
+    assert len({(cell.input_tokens, cell.output_tokens) for cell in cells}) == 1
+
+
+def test_the_last_conversations_draining_is_not_the_clients_fault():
+    short = [request(n, 200 * n) for n in range(5)]
+    long = [request(9, 200 * n, turn=n) for n in range(20)]
+    assert summary_of(short + long, concurrency=2).achieved.mean_concurrency == 2
+
+
+def test_a_probe_that_a_busy_server_refuses_is_tried_again(faults_url):
+    for _ in range(3):  # That server refuses every third request.
+        report = inferdyno.bench(
+            faults_url,
+            model="rate_limited",
+            input_tokens=300,
+            requests=2,
+            output_tokens=2,
+            warmup=0,
+        )
+        assert report.cells[0].input_tokens == 300 * report.cells[0].requests.ok
+
+
+def test_sharing_that_the_server_did_not_use_is_noted(serve):
+    [cell] = inferdyno.bench(
+        serve(caches=False).url, shared_prefix=0.8, requests=3, output_tokens=2
+    ).cells
+    assert verdicts(cell)["cache_state"] == "warn"

@@ -9,7 +9,9 @@ from urllib.parse import quote
 MASK = "[redacted]"
 # Masking "1" or "no" wherever it appears would garble a log and protect nothing.
 _SHORTEST_SECRET = 4
-_SHORTEST_QUOTE = 16
+_WORD = re.compile(r"\w+")
+# Not the halves of a surrogate pair, which are no characters by themselves.
+_ESCAPE = re.compile(r"\\+(?:u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|u[0-9a-fA-F]{4}|[nrt])")
 _SECRET_NAME = re.compile(
     r"(?:^|[-_])(?:(?:api|access)?(?:key|token)|auth(?:orization)?|cookie|sig(?:nature)?)$"
     r"|secret|passw(?:or)?d|credential",
@@ -61,11 +63,26 @@ class Redactor:
 
 
 def without_quotes_from(private: str, message: str) -> str:
-    """Masks whatever a message repeats of `private`, as validation errors do of a prompt."""
-    size = min(_SHORTEST_QUOTE, len(private))
-    hidden = [False] * len(message)
-    for start in range(len(message) - size + 1) if size >= _SHORTEST_SECRET else ():
-        if message[start : start + size] in private:
-            hidden[start : start + size] = [True] * size
-    runs = groupby(zip(hidden, message, strict=True), key=lambda pair: pair[0])
-    return "".join(MASK if masked else "".join(c for _, c in run) for masked, run in runs)
+    """Masks whatever a message repeats of `private`, as validation errors do of a prompt.
+
+    It compares pairs of words, so that quoting, escaping and line breaks make no difference.
+    """
+    known = f" {' '.join(_WORD.findall(_unescaped(private)))} "
+    message = _unescaped(message)
+    words = list(_WORD.finditer(message))
+    # Some scripts have no spaces, so there one word may be a whole sentence.
+    quoted = [not word[0].isascii() and word[0] in known for word in words]
+    for index, (first, second) in enumerate(pairwise(words)):
+        # The last word may have been cut short.
+        ending = "" if second is words[-1] else " "
+        if f" {first[0]} {second[0]}{ending}" in known:
+            quoted[index] = quoted[index + 1] = True
+    for masked, run in groupby(reversed(list(zip(quoted, words, strict=True))), lambda p: p[0]):
+        if masked:
+            found = [word for _, word in run]
+            message = message[: found[-1].start()] + MASK + message[found[0].end() :]
+    return message
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)

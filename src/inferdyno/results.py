@@ -97,8 +97,10 @@ def read_cells(
     cells = []
     for own, summary, checks in results:
         cell = own[0].cell
-        if is_eligible(checks) and len(pooled := same_ttft.get(cell.ttft_key, {})) > len(own):
-            summary = with_shared_ttft(summary, list(pooled.values()), cell, slo)
+        others = dict(same_ttft.get(cell.ttft_key, {}))
+        ours = [others.pop(each.samples.path) for each in own if each.samples.path in others]
+        if ours and others and cell.shares_ttft:
+            summary = with_shared_ttft(summary, ours, list(others.values()), cell, slo)
         cells.append(cell_result(name, deployment, own, summary, checks))
     return cells
 

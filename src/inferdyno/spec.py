@@ -166,7 +166,7 @@ class Cell(Spec, frozen=True, kw_only=True):
     @property
     def ttft_key(self) -> object:
         """Equal for cells that time the same first token: alone, the rest cannot affect it."""
-        if not self.precision or self.load.concurrency != 1 or self.shape.mix or self.shape.trace:
+        if not self.precision or self.load.concurrency != 1:
             return None
         prompts = msgspec.structs.replace(self.shape, output_tokens=None, max_output_tokens=None)
         return prompts, self.cache

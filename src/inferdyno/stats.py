@@ -97,6 +97,17 @@ def ratio_from_batches(value: float, amounts: Values, sizes: Values) -> Estimate
     return estimate(value, error, count - 1)
 
 
+def means_agree(first: Values, second: Values) -> bool:
+    """A pooled t test with a wide margin, which still works when one side has two values."""
+    freedom = len(first) + len(second) - 2
+    if freedom < 1 or not (first > 0).all() or not (second > 0).all():
+        return False
+    a, b = np.log(first), np.log(second)
+    variance = (a.var() * len(a) + b.var() * len(b)) / freedom
+    error = math.sqrt(variance * (1 / len(a) + 1 / len(b)))
+    return bool(abs(a.mean() - b.mean()) <= max(NOISE, 1.5 * t_95(freedom) * error))
+
+
 def weighted_mean(weighted: list[tuple[float, Estimate]]) -> Estimate:
     total = sum(weight * each.value for weight, each in weighted)
     shares = [(weight * each.value / total, each) for weight, each in weighted]

@@ -34,6 +34,8 @@ def prompt_length(evidence: Evidence) -> Finding:
         reason += f"; one of {expected[worst]:,.0f} was counted as {counted[worst]:,.0f}"
         return "fail", reason, "the server may be cutting prompts: raise its context length"
     if exact and abs(mean - asked) > max(1, margin * asked):
+        if not framing:
+            return "warn", f"{reason}; the probes that size prompts got no counts", None
         too_short = mean > 1.1 * asked
         return "warn", reason, "these prompts cannot be made so short" if too_short else None
     return "pass", reason, None
@@ -52,7 +54,7 @@ def output_length(evidence: Evidence) -> Finding:
 def cache_state(evidence: Evidence) -> Finding:
     samples, record = evidence.samples, evidence.record
     reported = samples.ok & ~np.isnan(samples.cached_tokens)
-    if record.cell.cache == "warm" and reported.any():
+    if record.cell.cache == "warm":
         reported &= samples.turn == 0  # Only a conversation's opening can be primed.
     if reported.any():
         cached, source = samples.cached_tokens[reported], "came from the cache"
@@ -64,13 +66,18 @@ def cache_state(evidence: Evidence) -> Finding:
         )
     else:
         return "unproved", "the server does not report cached tokens", None
-    reason = f"{cached.sum() / prompt.sum():.0%} of prompt tokens {source}"
+    whose = "first turns' " if record.cell.cache == "warm" and samples.turn.any() else ""
+    reason = f"{cached.sum() / prompt.sum():.0%} of {whose}prompt tokens {source}"
     # The chat template's opening is the same in every request.
     template = record.framing_tokens or _LARGEST_BLOCK_TOKENS
     if record.cell.cache == "warm":
         return _warm(evidence, reason, cached, prompt, template)
     if (cached > template + 1.02 * shared).any():
         return "fail", reason, "something in front of the engine removes the prompts' openings"
+    parts = parts_of(record.cell.shape)
+    on_purpose = samples.turn.any() or any(part.shared_prefix for part in parts)
+    if on_purpose and not (cached > template).any():
+        return "warn", f"{reason}, and none of what the workload shares", "turn prefix caching on"
     meant = " and what the workload shares" if shared.any() else ""
     return "pass", f"{reason}, none beyond the chat template{meant}", None
 
@@ -106,6 +113,8 @@ def _mean_by_server_counters(evidence: Evidence) -> list[float]:
     """Only if they saw just our prompts: not another replica's share, nor other traffic."""
     counts, summary = evidence.record.server_counts, evidence.summary
     ours = summary.input_tokens or 0
+    if evidence.record.cell.cache == "warm" and evidence.samples.turn.any():
+        return []  # They cannot tell a primed opening from a later turn.
     if counts and abs(counts.input_tokens - ours) <= 0.02 * ours:
         return [counts.cached_tokens / summary.requests.ok]
     return []

@@ -1,5 +1,6 @@
 """The `inferdyno` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -38,6 +39,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # An ASCII locale has no ±.
     try:
         app(prog_name="inferdyno")
     except SystemExit as ending:

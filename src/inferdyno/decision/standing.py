@@ -59,7 +59,8 @@ def survey(deployments: list[DeploymentResult], cells: list[CellResult]) -> Fiel
 def _tests(cells: list[CellResult]) -> Tests:
     trials: dict[object, list[CellResult]] = defaultdict(list)
     for result in cells:
-        trials[result.cell.workload, result.cell.cache, result.cell.load].append(result)
+        cell, load = result.cell, result.cell.load
+        trials[cell.workload, cell.cache, load.without_level(), load.level].append(result)
     tests: Tests = defaultdict(list)
     for trial in trials.values():
         cell = trial[0].cell

@@ -295,9 +295,9 @@ class Reply:
             sample.error = self.error
             # Redact before cutting, or the cut could leave half a key behind.
             message = self._reading.redact(self._message or "")
-            message = without_quotes_from(
-                request.private_text, message[: 2 * _MAX_MESSAGE_CHARACTERS]
-            )
+            if request.private:
+                opening = message[: 2 * _MAX_MESSAGE_CHARACTERS]
+                message = without_quotes_from(request.private().decode(), opening)
             sample.message = " ".join(message.split())[:_MAX_MESSAGE_CHARACTERS]
         elif estimated:
             sample.warnings += ("tokens_estimated",)

@@ -19,7 +19,7 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     shared_tokens: int = 0
     part: int = 0
     turn: int = 0
-    # The user's own words, which an error message must not repeat.
-    private_text: str = ""
+    # Gives the user's own words as JSON, which an error message must not repeat.
+    private: Callable[[], bytes] | None = None
     # Builds the conversation's next turn from this one's sample and answer.
     follow_up: "Callable[[Sample, str], Request] | None" = None

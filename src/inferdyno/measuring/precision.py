@@ -1,6 +1,6 @@
 """How many requests a cell needs before its intervals are tight enough.
 
-The count is set a wave ahead, from the spread seen so far, and so never from the very samples
+The count is set a wave ahead, from the scatter seen so far, and so never from the very samples
 that end the cell. Stopping on those would end cells just when luck made them look precise.
 """
 
@@ -26,26 +26,26 @@ _NEAR_A_LIMIT = 1.25
 
 
 @dataclass
-class Spread:
+class Scatter:
     """Each figure's relative variance from one wave to the next, pooled over cells."""
 
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)
 
-    def including(self, samples: Columns, wave: int) -> "Spread":
+    def including(self, samples: Columns, wave: int) -> "Scatter":
         sums, waves = dict(self.sums), len(samples) // wave
         for name, estimate in estimate_figures(samples, wave).items():
             if estimate.relative_error is not None:
                 total, freedom = sums.get(name, (0.0, 0))
                 own = estimate.degrees_of_freedom
                 sums[name] = total + estimate.relative_error**2 * waves * own, freedom + own
-        return Spread(sums)
+        return Scatter(sums)
 
 
 class Stopper:
-    """`earlier` is the spread of the same test's other prompt groups."""
+    """`earlier` is the scatter of the same test's other prompt groups."""
 
-    def __init__(self, cell: Cell, slo: Slo, earlier: Spread) -> None:
-        self.spread = self._earlier = earlier
+    def __init__(self, cell: Cell, slo: Slo, earlier: Scatter) -> None:
+        self.scatter = self._earlier = earlier
         self._cell, self._slo = cell, slo
         self._wave = cell.load.concurrency or 1
         self._samples: list[Sample] = []
@@ -59,7 +59,7 @@ class Stopper:
             return False
         self._next_look = self._wave * math.ceil(1.1 * len(self._samples) / self._wave)
         columns = to_columns([self._samples])
-        self.spread = self._earlier.including(columns, self._wave)
+        self.scatter = self._earlier.including(columns, self._wave)
         before, needed = self.limit, self._requests_needed()
         self.limit = needed and max(needed, self._requests_for_targets(columns))
         return self.limit != before
@@ -69,11 +69,11 @@ class Stopper:
         allowed = (cell.precision or 0) * math.sqrt(max(1, _EFFECTIVE_GROUPS * cell.groups))
         borrows = self._wave == 1 and self._earlier.sums
         waves = _FEWEST_REQUESTS_ALONE if borrows else _FEWEST_WAVES
-        figures = self.spread.sums.keys() - {"e2e_ms", "ttft_ms" if cell.shares_ttft else ""}
-        for total, freedom in map(self.spread.sums.__getitem__, figures):
+        figures = self.scatter.sums.keys() - {"e2e_ms", "ttft_ms" if cell.shares_ttft else ""}
+        for total, freedom in map(self.scatter.sums.__getitem__, figures):
             if freedom < _FEWEST_DEGREES_OF_FREEDOM:
                 return None
-            # A spread seen in few waves may be small by luck, so it is taken as larger.
+            # A scatter seen in few waves may be small by luck, so it is taken as larger.
             variance = total / freedom * (1 + _CAUTION / freedom)
             waves = max(waves, math.ceil(variance * (t_95(freedom) / allowed) ** 2))
         return waves * self._wave if figures else None

@@ -21,6 +21,8 @@ _SHORT_PROBE_TOKENS = 512
 _FEWEST_TOKENS_A_WORD, _FEWEST_TOKENS_A_CHARACTER = 1.0, 0.15
 _USUAL_TOKENS_A_CHARACTER = 0.25
 _REFUSED_DIALECT = ("http_400", "http_422")
+_PASSING_REFUSALS = ("http_429", "http_500", "http_502", "http_503", "http_504", "disconnected")
+_TRIES = 3
 
 SendProbe = Callable[[Endpoint, Series], Sample]
 
@@ -36,7 +38,7 @@ class Calibration:
 
 @dataclass
 class Prober:
-    """It remembers each answer, so that no probe is sent twice."""
+    """It remembers each answer, so that a probe is sent again only if a busy server refused it."""
 
     endpoint: Endpoint
     dialects: Sequence[Dialect]
@@ -49,14 +51,19 @@ class Prober:
 
         def probe(endpoint: Endpoint, kind: Shape, units: int) -> Sample:
             key = endpoint.dialect.name, kind, units
-            if key not in self._answers:
-                self._answers[key] = send(endpoint, _sized(kind, units, seed))
-            return self._answers[key]
+            for _ in range(_TRIES):
+                answer = self._answers.get(key) or send(endpoint, _sized(kind, units, seed))
+                if answer.error not in _PASSING_REFUSALS:
+                    self._answers[key] = answer
+                    break
+            return answer
 
-        candidates = [replace(self.endpoint, dialect=dialect) for dialect in self.dialects]
-        accepted = (e for e in candidates if probe(e, empty, 0).error not in _REFUSED_DIALECT)
-        endpoint = next(accepted, candidates[0])
-        bare = probe(endpoint, empty, 0)
+        for dialect in self.dialects:
+            endpoint = replace(self.endpoint, dialect=dialect)
+            if (bare := probe(endpoint, empty, 0)).error not in _REFUSED_DIALECT:
+                break
+        else:
+            endpoint = replace(self.endpoint, dialect=self.dialects[0])
         framing = _server_count(bare)
 
         def count(kind: Shape, units: int) -> int | None:

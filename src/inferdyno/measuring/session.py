@@ -12,10 +12,10 @@ from inferdyno.engines.dialect import Dialect
 from inferdyno.measuring.cache_counters import read_cache_counters
 from inferdyno.measuring.crew import Crew, Pace
 from inferdyno.measuring.messages import Endpoint, Job, Samples
-from inferdyno.measuring.precision import Spread, Stopper
+from inferdyno.measuring.precision import Scatter, Stopper
 from inferdyno.measuring.probe import Prober
 from inferdyno.records import CellRecord, ClientRecord, Sample, ServerCounts
-from inferdyno.spec import Cell, Load, Slo
+from inferdyno.spec import Cell, Load, Slo, Spread
 from inferdyno.store.files import AppendedFile, decode_samples
 from inferdyno.workloads.series import Series, usual_output_tokens
 
@@ -23,7 +23,7 @@ _DEFAULT_WARMUP_REQUESTS = 8
 _DEFAULT_WARMUP_TOKENS = 16
 # transformers does not cache the prompt of a request that ends at its first token.
 _PRIMING_TOKENS = 4
-_MOST_PRIMED_FOR_A_DURATION = 100
+_VARIED_WARM_PROMPTS = 100
 _OPEN_LOOP_WAVE = 8
 _GUESSED_TOKEN_S = 0.01
 
@@ -47,7 +47,7 @@ class Session:
         """`on_tick` is called ten times a second while requests run. It may raise to end them."""
         self._crew, self._slo, self._watcher, self._on_tick = crew, slo, watcher, on_tick
         self._prober = Prober(endpoint, dialects)
-        self._spreads: dict[object, Spread] = defaultdict(Spread)
+        self._scatters: dict[object, Scatter] = defaultdict(Scatter)
         self._may_have_counters = True
 
     def measure(
@@ -93,8 +93,15 @@ class Session:
         return client
 
     def _run_measured(self, job: Job, cell: Cell, samples: AppendedFile) -> ClientRecord:
-        test = cell.workload, cell.cache, cell.load
-        stopper = Stopper(cell, self._slo, self._spreads[test]) if cell.precision else None
+        # Groups whose lengths vary in other ways scatter in other ways.
+        shape = cell.shape
+        lengths = (
+            shape.output_tokens,
+            shape.max_output_tokens,
+            isinstance(shape.input_tokens, Spread),
+        )
+        test = cell.workload, cell.cache, cell.load, cell.repeat, lengths
+        stopper = Stopper(cell, self._slo, self._scatters[test]) if cell.precision else None
 
         def store(batch: Samples) -> None:
             samples.append(batch.lines)
@@ -105,7 +112,7 @@ class Session:
         self._watcher.measuring(cell)
         client = self._crew.run(replace(job, limit=stopper and stopper.limit), store, self._on_tick)
         if stopper:
-            self._spreads[test] = stopper.spread
+            self._scatters[test] = stopper.scatter
         return client
 
     def _probe(self, unmeasured: AppendedFile, endpoint: Endpoint, prompts: Series) -> Sample:
@@ -137,9 +144,12 @@ class Session:
     def _prime(self, job: Job, unmeasured: AppendedFile) -> Job:
         """Each of the workload's prompts, or else one for each slot, is sent once by itself."""
         self._watcher.doing("priming the cache")
-        own = job.prompts.shape.distinct_prompts or sum(job.prompts.file_rows)
-        most = job.load.requests or max(_wave(job.load), _MOST_PRIMED_FOR_A_DURATION)
-        prompts = replace(job.prompts, cycle=min(own or _wave(job.load), most))
+        shape, wave = job.prompts.shape, _wave(job.load)
+        # A few prompts cannot stand for a mix or a spread, and each level would get other ones.
+        varied = shape.mix or shape.turns > 1 or isinstance(shape.input_tokens, Spread)
+        own = _VARIED_WARM_PROMPTS if varied else sum(job.prompts.file_rows)
+        most = job.load.requests or max(wave, _VARIED_WARM_PROMPTS)
+        prompts = replace(job.prompts, cycle=min(shape.distinct_prompts or own or wave, most))
         priming = replace(prompts, output_limit=_PRIMING_TOKENS)
         one_by_one = Load(concurrency=1, requests=prompts.cycle)
         self._run_unmeasured(replace(job, prompts=priming, load=one_by_one), unmeasured)

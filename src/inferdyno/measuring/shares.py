@@ -60,8 +60,7 @@ class _Builder:
 
     def build(self, index: int, prompt: Prompt) -> Request:
         endpoint, length = self._endpoint, prompt.max_output_tokens
-        text = text_of(prompt.messages) if prompt.private or prompt.api != "chat" else ""
-        content = prompt.messages if prompt.api == "chat" else text
+        content = prompt.messages if prompt.api == "chat" else text_of(prompt.messages)
         fields = endpoint.dialect.body(
             prompt.api, endpoint.model, content, length, prompt.fixed_length
         )
@@ -74,13 +73,13 @@ class _Builder:
             index,
             b"%s%d\r\n\r\n%s" % (self._heads[prompt.api], len(body), body),
             prompt.hash,
-            count(text) if count else prompt.input_tokens,
+            count(text_of(prompt.messages)) if count else prompt.input_tokens,
             length,
             prompt.fixed_length,
             prompt.shared_tokens,
             prompt.part,
             prompt.turn,
-            text if prompt.private else "",
+            partial(_encode, [{"prompt": content}, prompt.fields]) if prompt.private else None,
             partial(self._follow_up, prompt) if prompt.later_turns else None,
         )
 

@@ -12,7 +12,14 @@ from inferdyno.metrics.columns import Columns, end_to_end
 from inferdyno.metrics.intervals import estimate_figures
 from inferdyno.metrics.slo import TargetResult, judge_targets
 from inferdyno.spec import Cell, Slo
-from inferdyno.stats import Distribution, Estimate, Values, describe, ratio, samples_for_percentile
+from inferdyno.stats import (
+    Distribution,
+    Estimate,
+    Values,
+    describe,
+    means_agree,
+    samples_for_percentile,
+)
 
 # Fewer requests than this share a caveat by chance: two tokens that met in one read, say.
 _NOTABLE_SHARE = 0.05
@@ -158,19 +165,22 @@ def summarize_repeats(repeats: list[Columns], cell: Cell, slo: Slo) -> Summary:
     return msgspec.structs.replace(whole, steady=together, achieved=worst)
 
 
-def with_shared_ttft(own: Summary, cells: list[Columns], cell: Cell, slo: Slo) -> Summary:
-    """Take TTFT from all the `cells` that timed the same first token, unless they disagree."""
-    joined = end_to_end(cells)
-    pooled = summarize(dataclasses.replace(joined, repeat=0 * joined.repeat), cell, slo)
-    ours, theirs = own.intervals.get("ttft_ms"), pooled.intervals.get("ttft_ms")
-    if not (ours and theirs) or ratio(ours, theirs).verdict != "tie":
+def with_shared_ttft(
+    own: Summary, ours: list[Columns], others: list[Columns], cell: Cell, slo: Slo
+) -> Summary:
+    """Add the TTFTs of `others`, which timed the same first token, unless they disagree."""
+    ttfts = latency.ttft_ms(end_to_end(ours))
+    agreeing = [each for each in others if means_agree(ttfts, latency.ttft_ms(each))]
+    if not agreeing:
         return own
+    joined = end_to_end(ours + agreeing)
+    pooled = summarize(dataclasses.replace(joined, repeat=0 * joined.repeat), cell, slo)
     return msgspec.structs.replace(
         own,
         ttft_ms=pooled.ttft_ms,
         ttft_requests=pooled.ttft_requests,
         prefill_tokens_per_s=pooled.prefill_tokens_per_s,
-        intervals=own.intervals | {"ttft_ms": theirs},
+        intervals=own.intervals | {"ttft_ms": pooled.intervals["ttft_ms"]},
         slo=[
             b if a.target.startswith("ttft") else a
             for a, b in zip(own.slo, pooled.slo, strict=True)

@@ -89,8 +89,10 @@ def _latency_rises(samples: Columns) -> bool:
 def _load_begins_to_drain_us(samples: Columns) -> float:
     """The last send of whichever worker ran out of requests first."""
     workers = range(int(samples.worker.max()) + 1)
-    sends = (samples.sent_us[samples.worker == worker] for worker in workers)
-    return float(min(each.max() for each in sends if len(each)))
+    sends = (
+        samples.sent_us[(samples.worker == worker) & (samples.turn == 0)] for worker in workers
+    )
+    return float(min((each.max() for each in sends if len(each)), default=0))
 
 
 def _rate_of(moments_us: Values, due_us: Values) -> float | None:

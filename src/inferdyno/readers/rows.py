@@ -34,6 +34,8 @@ def by_column_name(fields: dict[str, Any]) -> dict[str, Any]:
 def whole_number(row: Row, name: str, value: object, most: int) -> int:
     """A count cannot have a fraction, so a mark before three digits groups thousands."""
     text = str(value).strip()
+    if re.fullmatch(r"\d[.,]?\d*[eE]\+?\d{1,2}", text):  # As a spreadsheet may show it.
+        text = f"{float(text.replace(',', '.')):.2f}"
     found = re.fullmatch(r"(\d{1,15}|[1-9]\d{0,2}(?:[,.'\s]\d{3})+)(?:[.,]0{1,2})?", text)
     if not found or (number := int(re.sub(r"\D", "", found[1]))) > most:
         raise row.error(f"{name} must be a whole number up to {most:,}, not '{text[:40]}'")

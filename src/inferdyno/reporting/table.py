@@ -55,7 +55,7 @@ def columns_for(cells: list[CellResult]) -> list[Column]:
     """The headline figures, without those that no cell has."""
     columns = [
         Column("ok", _successes),
-        Column("TTFT p50", lambda c: _statistic(c.ttft_ms, "p50")),
+        Column("TTFT p50", lambda c: _statistic(c.ttft_ms, "p50") + "†" * _borrows_ttft(c)),
         Column("TTFT p95", lambda c: _tail(c.ttft_ms, c.ttft_requests)),
         Column("due p95", lambda c: _tail(c.ttft_from_due_ms, c.requests.ok)),
         Column("TPOT p50", lambda c: _statistic(c.tpot_ms, "p50")),
@@ -97,7 +97,7 @@ def _prompts(shape: Shape) -> str:
         return f"a mix of {len(shape.mix)}"
     name = Path(shape.trace or shape.prompts or "").name
     length = f"{_length(shape.input_tokens)} tokens in" if shape.input_tokens else ""
-    return ", ".join(filter(None, (name, length, f"{shape.turns} turns" * (shape.turns > 1))))
+    return ", ".join(filter(None, (name, length, f"up to {shape.turns} turns" * (shape.turns > 1))))
 
 
 def _answers(shape: Shape) -> str:
@@ -137,7 +137,9 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
             caveats[result.deployment, result.cell.label] = (
                 f"the queue kept growing at {result.cell.label}"
             )
-        if result.shared_with or result.ttft_requests > result.requests.ok:
+        if _borrows_ttft(result):
+            caveats[result.deployment, "†"] = "† TTFT and prefill include other cells' requests"
+        if result.shared_with:
             caveats[result.deployment, "shared"] = "cells that measure the same thing share samples"
         for code in result.warnings:
             caveats[result.deployment, code] = f"{code}: {_WARNINGS.get(code, '')}"
@@ -150,6 +152,10 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
 def _successes(result: CellResult) -> str:
     ok, failed = result.requests.ok, result.requests.failed
     return f"{ok:,}/{ok + failed:,}" if failed else f"{ok:,}"
+
+
+def _borrows_ttft(result: CellResult) -> bool:
+    return result.ttft_requests > result.requests.ok
 
 
 def _tail(distribution: Distribution | None, requests: int) -> str:

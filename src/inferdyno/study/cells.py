@@ -65,13 +65,9 @@ def cells_of(study: Study) -> list[Cell]:
 
 
 def shapes_of(workload: Workload) -> dict[str | None, Shape]:
-    """Each prompt group's shape, with what it and the parts of a mix inherit filled in."""
     own = Shape(**{name: getattr(workload, name) for name in Shape.__struct_fields__})
-    groups: dict[str | None, Shape] = {n: _overlay(own, g) for n, g in workload.groups.items()}
-    return {
-        name: replace(shape, mix=tuple(_overlay(replace(shape, mix=()), p) for p in shape.mix))
-        for name, shape in (groups or {None: own}).items()
-    }
+    shapes: dict[str | None, Shape] = {} if workload.groups else {None: own}
+    return shapes | workload.groups
 
 
 def sweeps_of(workload: Workload, study: Study) -> tuple[Sweep, ...]:
@@ -132,13 +128,6 @@ def _replaying(load: Load, shape: Shape) -> Load:
     return replace(load, rate=min(1e6, max(1e-4, rate)), requests=len(seconds), duration=None)
 
 
-def _overlay(base: Shape, changes: Shape) -> Shape:
-    given = {k: v for k, v in asdict(changes).items() if v != getattr(Shape(), k)}
-    if given.keys() & {"output_tokens", "max_output_tokens"}:
-        base = replace(base, output_tokens=None, max_output_tokens=None)
-    return replace(base, **given)
-
-
 def _scaled(shape: Shape, factor: float) -> Shape:
     """With the default length written out, so that equal shapes compare equal."""
     generator = GENERATORS.get(shape.prompts or "")
@@ -167,9 +156,11 @@ def _files_of(shape: Shape) -> dict[str, Any]:
 
 
 def _can_stop_early(shape: Shape, load: Load) -> bool:
-    """Any other load is a shape in time, which a part of it does not stand for."""
-    one_turn = all(part.turns == 1 for part in parts_of(shape))
-    return load.concurrency is not None and one_turn and not load.ramp
+    """Only where the first requests are a fair draw of all: not of a file, a mix or a ramp."""
+    alike = (
+        not (shape.mix or shape.trace or shape.shared_prefix or is_file(shape)) and shape.turns == 1
+    )
+    return alike and load.concurrency is not None and not load.ramp
 
 
 def _sharing_ttft(cells: list[Cell]) -> list[Cell]:

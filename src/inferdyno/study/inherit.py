@@ -1,13 +1,15 @@
-"""`extends`: a deployment as another, with changes."""
+"""Inheritance: a deployment from the one it `extends`, a part or group from its workload."""
 
 from dataclasses import replace
 
 from inferdyno.errors import suggest
+from inferdyno.spec import Shape
 from inferdyno.study.convert import Problem
 from inferdyno.study.tree import MAX_DEPTH, Node, key_name
 
 # Their keys are the user's own, so letter case counts.
 _VERBATIM = ("env", "headers", "extra_body")
+_OUTPUT_KEYS = {"output_tokens", "max_output_tokens"}
 
 
 def apply_extends(root: Node, problems: list[Problem]) -> Node:
@@ -39,8 +41,53 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
     return replace(root, value=root.value | {key: replace(root.value[key], value=resolved)})
 
 
+def hand_down_keys(root: Node) -> Node:
+    """Move each workload's keys into its groups and parts, which may then set any of them back."""
+    key = next((key for key in _entries(root) if key_name(key) == "workloads"), None)
+    if key is None or not (written := _entries(root.value[key])):
+        return root
+    workloads = {name: _hand_down(node) for name, node in written.items()}
+    return replace(root, value=root.value | {key: replace(root.value[key], value=workloads)})
+
+
+def _hand_down(node: Node) -> Node:
+    own = _named(node)
+    kind = next(
+        (k for k in ("groups", "mix") if k in own and isinstance(own[k].value, dict | list)), None
+    )
+    if kind is None:
+        return node
+    given = {
+        k: v for k, v in own.items() if k in Shape.__struct_fields__ and k not in (kind, "weight")
+    }
+
+    def heir(child: Node) -> Node:
+        if not isinstance(child.value, dict | None):
+            return child
+        replaced = _OUTPUT_KEYS if _named(child).keys() & _OUTPUT_KEYS else set()
+        inherited = {k: v for k, v in given.items() if k not in replaced}
+        return _hand_down(replace(child, value=inherited | _named(child)))
+
+    heirs = own[kind].value
+    if isinstance(heirs, list):
+        heirs = list(map(heir, heirs))
+    else:
+        heirs = (
+            {name: heir(each) for name, each in heirs.items()}
+            if kind == "groups"
+            else [heir(own[kind])]
+        )
+    # The pause between turns is the whole mix's.
+    kept = {k: v for k, v in own.items() if k not in given or (k, kind) == ("think_time", "mix")}
+    return replace(node, value=kept | {kind: replace(own[kind], value=heirs)}) if heirs else node
+
+
+def _entries(node: Node) -> dict[str, Node]:
+    return node.value if isinstance(node.value, dict) else {}
+
+
 def _named(node: Node) -> dict[str, Node]:
-    return {key_name(k): v for k, v in node.value.items()} if isinstance(node.value, dict) else {}
+    return {key_name(k): v for k, v in _entries(node).items()}
 
 
 def _merge(base: Node, changes: Node, verbatim: bool) -> Node:

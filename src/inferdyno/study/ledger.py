@@ -106,4 +106,6 @@ def _is_enough(stored: CellRecord, cell: Cell) -> bool:
     ours, theirs = cell.load, stored.cell.load
     if not (stored.finished and is_eligible(stored.checks) and ours.requests and theirs.requests):
         return False
-    return stored.successes < theirs.requests or stored.successes >= ours.requests
+    # One of several groups stops sooner, since only their pooled figure has to be precise.
+    was_precise = stored.successes < theirs.requests and stored.cell.groups <= cell.groups
+    return was_precise or stored.successes >= ours.requests

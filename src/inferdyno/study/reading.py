@@ -11,7 +11,7 @@ from inferdyno.engines import DEFAULT_ENGINE
 from inferdyno.errors import InputError
 from inferdyno.spec import Deployment, Shape, Slo, Study, Suite, Workload
 from inferdyno.study.convert import Converter, Problem
-from inferdyno.study.inherit import apply_extends
+from inferdyno.study.inherit import apply_extends, hand_down_keys
 from inferdyno.study.suites import suite_path
 from inferdyno.study.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.study.validate import problems_of
@@ -38,7 +38,7 @@ def load_study(study: str | Path | Study) -> Study:
 def check_study(root: Node, folder: Path, locate: Locate) -> Study:
     """Paths are relative to `folder`. `locate` words where a mistake is."""
     converter = Converter()
-    root = apply_extends(root, converter.problems)
+    root = hand_down_keys(apply_extends(root, converter.problems))
     study: Study | None = converter.convert(root, Study)
     problems = converter.problems
     if study:
@@ -83,7 +83,7 @@ def _with_suite(study: Study, folder: Path, problems: list[Problem]) -> Study:
     except InputError as error:
         problems.append(Problem(("suite",), str(error)))
         return study
-    converter, root = Converter(), read_yaml(path)
+    converter, root = Converter(), hand_down_keys(read_yaml(path))
     suite: Suite = converter.convert(root, Suite)
     if converter.problems:
         raise InputError(_list(converter.problems, root, partial(_place_in, path)))

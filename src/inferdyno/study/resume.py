@@ -34,8 +34,13 @@ def plan_of(study: Study) -> Plan:
     cells, plan = cells_of(study), {}
     for name, deployment in study.deployments.items():
         identity = _identity(deployment)
-        plan[name] = {_digest([identity, replace(cell, ranked=True)]): cell for cell in cells}
+        plan[name] = {_fingerprint(identity, cell, study): cell for cell in cells}
     return plan
+
+
+def _fingerprint(identity: object, cell: Cell, study: Study) -> str:
+    # The targets steer a search, and only judge any other cell.
+    return _digest([identity, replace(cell, ranked=True), cell.load.search and study.slo])
 
 
 def setup_of(study: Study, deployment: str) -> str:

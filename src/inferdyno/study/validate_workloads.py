@@ -33,6 +33,8 @@ def is_set(spec: Sweep | Deployment | Shape, key: str) -> bool:
 
 
 def workload_faults(workload: Workload, study: Study) -> Faults:
+    if len(workload.groups) > 1 and any(sweep.search for sweep in sweeps_of(workload, study)):
+        yield "groups", "a search needs one stream of requests; make the groups a mix"
     for shape in shapes_of(workload).values():
         for part in parts_of(shape):
             yield from _part_faults(part)

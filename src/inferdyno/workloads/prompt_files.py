@@ -57,7 +57,10 @@ def _rows(path: Path) -> Iterator[Row]:
             lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS), "")
             yield from (Row(path, n, s) for n, line in enumerate(lines, 1) if (s := line.strip()))
     elif suffix in _JSON_SUFFIXES:
-        for row in json_rows(path):
+        for row in (rows := json_rows(path)):
+            if isinstance(row.value, dict) and row.value.keys() >= {"role", "content"}:
+                # The whole file is the messages of one conversation.
+                row = row._replace(value=[row.value, *(each.value for each in rows)])
             yield from (row._replace(value=each) for each in _unwrapped(row.value))
     else:
         kinds = ", ".join(_JSON_SUFFIXES + TABLE_SUFFIXES + _TEXT_SUFFIXES)

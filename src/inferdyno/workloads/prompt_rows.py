@@ -16,7 +16,10 @@ _REQUEST_FIELDS = {
     for name in (
         "tools", "tool_choice", "parallel_tool_calls", "response_format", "temperature", "top_p",
         "top_k", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs",
-        "top_logprobs", "reasoning_effort", "chat_template_kwargs", "ignore_eos",
+        "top_logprobs", "reasoning_effort", "chat_template_kwargs", "ignore_eos", "min_p",
+        "min_tokens", "repetition_penalty", "repeat_penalty", "typical_p", "stop_token_ids",
+        "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
+        "json_schema", "grammar", "regex", "functions", "function_call",
     )
 }  # fmt: skip
 _OURS_TO_SET = (
@@ -44,7 +47,9 @@ def draft_from_row(row: Row, turns: int, in_table: bool) -> Draft | None:
     if not isinstance(value, dict):
         raise row.error("expected a prompt: text, or an object with `prompt` or `messages`")
     named, api = by_column_name(value), None
-    if isinstance(body := named.get("body"), dict):
+    # A row that names a model beside its messages is a request as it was logged.
+    is_request = not in_table and named.keys() >= {"model", "messages"} and "id" not in named
+    if isinstance(body := value if is_request else named.get("body"), dict):
         api = _api_of(row, named.get("url"))
         named, fields = (
             by_column_name(body),

@@ -89,13 +89,12 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
         ]
         bounds = list(accumulate(part.weight for part in self.shape.mix))
 
-        def prompt(index: int) -> Prompt:
-            if self.cycle:
-                index %= self.cycle
+        def prompt(request: int) -> Prompt:
+            index = request % self.cycle if self.cycle else request
             number = bisect(bounds, lot_of(index) * bounds[-1]) if bounds else 0
             distinct = parts[number].distinct_prompts
             draft = drafters[number](index % distinct if distinct else index)
-            return self._finish(draft, parts[number], number, index)
+            return self._finish(draft, number, index, request)
 
         return prompt
 
@@ -108,12 +107,13 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
             return PromptFile(Path(part.prompts), part.turns, rows)
         return Synthetic(part, ruler, self.seed)
 
-    def _finish(self, draft: Draft, part: Shape, number: int, index: int) -> Prompt:
+    def _finish(self, draft: Draft, number: int, index: int, request: int) -> Prompt:
+        part = parts_of(self.shape)[number]
         # Groups count down from the salt and single requests up, so the two never meet.
         place = index if draft.group is None else -1 - number - len(self.rulers) * abs(draft.group)
         nonce = f"{(self.salt + place * _NONCE_STRIDE) % _NONCES:0{_NONCE_DIGITS}d}"
         asked = part.output_tokens or part.max_output_tokens
-        length = draw_length(asked, f"{self.seed} out {index}") if asked else draft.output_tokens
+        length = draw_length(asked, f"{self.seed} out {request}") if asked else draft.output_tokens
         length = length or DEFAULT_MAX_OUTPUT_TOKENS
         first, *later = draft.turns
         return Prompt(
@@ -163,4 +163,4 @@ def _with_nonce(message: Message, nonce: str) -> Message:
 
 
 def _hash(messages: list[Message]) -> str:
-    return hashlib.sha256(msgspec.json.encode(messages)).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode(messages, order="sorted")).hexdigest()[:16]

@@ -23,6 +23,10 @@ from inferdyno.workloads.prompt_files import TABLE_SUFFIXES
 from inferdyno.workloads.synthetic import random_words
 
 _BLOCK_TOKENS = 512
+_MONTHS = {
+    name: str(number)
+    for number, name in enumerate(re.findall("...", "janfebmaraprmayjunjulaugsepoctnovdec"), 1)
+}
 _INPUT_COLUMNS = ("inputlength", "contexttokens", "requesttokens", "inputtokens")
 _OUTPUT_COLUMNS = ("outputlength", "generatedtokens", "responsetokens", "outputtokens")
 
@@ -127,9 +131,12 @@ def _tokens(row: Row, named: dict[str, object], columns: tuple[str, ...]) -> int
 def _block_ids(row: Row, ids: object) -> list[int]:
     if isinstance(ids, str):
         ids = [int(each) for each in re.findall(r"-?\d{1,20}", ids)]
-    if not isinstance(ids, list) or not all(isinstance(each, int) for each in ids):
+    if not isinstance(ids, list):
         raise row.error("hash_ids must be a list of whole numbers")
-    return ids
+    return [
+        each if isinstance(each, int) else whole_number(row, "a hash id", each, 2**53)
+        for each in ids
+    ]
 
 
 def _seconds(row: Row, written: object, unit_s: float) -> float:
@@ -139,10 +146,26 @@ def _seconds(row: Row, written: object, unit_s: float) -> float:
     with suppress(ValueError):
         if math.isfinite(number := float(text.replace(",", "."))):
             return number * unit_s
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text.replace("/", "-"))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    # A spreadsheet's own date format drops the fractions of a second, and may swap day and month.
-    raise row.error(
-        f"the timestamp must be a number, or like 2023-11-16 18:17:03.98, not '{text[:40]}'"
-    )
+    readings = set()
+    for written_date in _iso_dates(text):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(written_date)
+            readings.add(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    if len(readings) == 1:
+        return readings.pop()
+    cause = "could be day or month first" if readings else "is neither a number nor a date"
+    raise row.error(f"the timestamp '{text[:40]}' {cause}; write it like 2023-11-16 18:17:03.98")
+
+
+def _iso_dates(text: str) -> list[str]:
+    """Each way in which a date could be meant, with the year first."""
+    found = re.fullmatch(r"(\d\d?)([./ -])(\d\d?|[A-Za-z]{3})\2(\d{4}) (\d\d?:.*)", text)
+    if not found:
+        return [text.replace("/", "-")]
+    day, mark, month, year, time = found.groups()
+    orders = [(day, _MONTHS.get(month.lower(), month))]
+    orders += [(month, day)] if mark != "." and month.isdecimal() else []
+    return [
+        f"{year}-{month:0>2}-{day:0>2} {time.zfill(len(time) + (time[1] == ':'))}"
+        for day, month in orders
+    ]
