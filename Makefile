@@ -18,6 +18,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-logo
 
 benchmark: .venv/.dev $(PEERS)/vllm-rs $(PEERS)/aiperf/bin/aiperf
+	$(BIN)/python -m compileall -q src  # As an installed copy would be.
 	$(BIN)/python benchmarks/load_generator.py --peers $(PEERS)
 	$(BIN)/python benchmarks/prompts.py
 	$(BIN)/python benchmarks/precision.py

@@ -18,7 +18,7 @@ from inferdyno.stats import lot_of
 
 # Skimming starts above the first rate, and brings token-by-token reading down to the second.
 MOST_READS_A_SECOND = 40_000
-_WANTED_READS_A_SECOND = 15_000
+_WANTED_READS_A_SECOND = 10_000
 _LEAST_SHARE = 1 / 32
 _LONGEST_REST_US = 250_000
 _LAST_CHUNKS_READ_AT_ONCE = 3
@@ -38,7 +38,8 @@ class Skimmer:
         """Call while reads are over budget."""
         if now < self._next_survey_us:
             return
-        streams = [(each, each.reply) for each in connections if each.reply and each.reply.chunks]
+        # Those still waiting for a first token count too: they are about to add to the load.
+        streams = [(each, each.reply) for each in connections if each.reply]
         gaps_us = [gap for _, reply in streams if (gap := reply.chunk_gap_us)]
         if not gaps_us:
             return
