@@ -9,6 +9,7 @@ import json
 import math
 import random
 import re
+import selectors
 import threading
 from dataclasses import dataclass
 
@@ -30,7 +31,8 @@ class NoisyServer:
         self.rng, self.seen = random.Random(self.seed), set()
         self.active = self.decoding = 0
         self.busy_s = self.busy_since = self.prefill_free_at = self.drift = 0.0
-        self.loop = asyncio.new_event_loop()
+        # epoll rounds waits up to a millisecond, which would bias a noiseless run against the rest.
+        self.loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
         server = self.loop.run_until_complete(asyncio.start_server(self.serve, "127.0.0.1", 0))
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
         return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

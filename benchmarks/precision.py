@@ -1,6 +1,6 @@
 """What a precision target saves on latency-ladder, and whether its intervals hold the truth.
 
-Each trial is a whole `bench` over HTTP. The truth is the fixed protocol on the same server with
+Each trial is a whole run over HTTP. The truth is the fixed protocol on the same server with
 its noise turned off, so that it includes the same small costs of sockets and timers.
 """
 
@@ -10,26 +10,26 @@ from concurrent.futures import ProcessPoolExecutor
 from random import Random
 from statistics import fmean, median
 
+from msgspec.structs import replace
 from noisy_server import NoisyServer
 
 import inferdyno
 
-SCALE, SPEED = 1 / 16, 16
+SCALE = 1 / 16
 FIGURES = ("ttft_ms", "tpot_ms", "output_tokens_per_s")
 NOISELESS_RUNS, FIXED_RUNS = 8, 3
 
 
-def trial(seed, precision, noise):
-    server = NoisyServer(seed, SCALE, SPEED, noise)
+def trial(seed, precision, noise, speed, tests):
+    server = NoisyServer(seed, SCALE, speed, noise)
+    deployments = {"noisy": inferdyno.Deployment(url=server.start(), model="m")}
+    study = inferdyno.Study(
+        suite="latency-ladder", scale=SCALE, precision=precision, deployments=deployments
+    )
+    study = inferdyno.load_study(study)
+    workloads = {name: study.workloads[name] for name in tests or study.workloads}
     with tempfile.TemporaryDirectory() as out:
-        report = inferdyno.bench(
-            server.start(),
-            model="m",
-            suite="latency-ladder",
-            scale=SCALE,
-            precision=precision,
-            out=out,
-        )
+        report = inferdyno.run(replace(study, workloads=workloads), out)
     pooled = {
         (curve.workload, point.load.label, figure): getattr(point, figure)
         for curve in report.curves
@@ -39,7 +39,7 @@ def trial(seed, precision, noise):
     apart = {
         (c.cell.label, figure): c.intervals.get(figure) for c in report.cells for figure in FIGURES
     }
-    return server.busy_s * SPEED, pooled, apart
+    return server.busy_s * speed, pooled, apart
 
 
 def coverage(trials, truths):
@@ -56,13 +56,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--at-once", type=int, default=6, help="trials mostly sleep")
+    parser.add_argument("--speed", type=float, default=16, help="of simulated time")
+    parser.add_argument("--tests", nargs="*", help="only these workloads of the suite")
     arguments = parser.parse_args()
     plans = [(n, None, 0.0) for n in range(NOISELESS_RUNS)]
     plans += [(n, None, 1.0) for n in range(FIXED_RUNS)]
     plans += [(100 + n, 0.03, 1.0) for n in range(arguments.trials)]
     with ProcessPoolExecutor(arguments.at_once, max_tasks_per_child=1) as pool:
         # Shuffled, so that the truth is taken under the same load on this machine as the trials.
-        running = {plan: pool.submit(trial, *plan) for plan in Random(0).sample(plans, len(plans))}
+        running = {
+            plan: pool.submit(trial, *plan, arguments.speed, arguments.tests)
+            for plan in Random(0).sample(plans, len(plans))
+        }
         busy, pooled, apart = zip(*(running[plan].result() for plan in plans), strict=True)
     first = NOISELESS_RUNS + FIXED_RUNS
     fixed_s, shares = fmean(busy[NOISELESS_RUNS:first]), sorted(busy[first:])
