@@ -13,6 +13,7 @@ from inferdyno.measuring.precision import Scatter, Stopper
 from inferdyno.metrics.columns import to_columns
 from inferdyno.metrics.intervals import estimate_figures
 from inferdyno.metrics.summary import with_shared_ttft
+from inferdyno.stats import weighted_mean
 
 
 def run_until_precise(rng, noise, slots, slo=None):
@@ -87,3 +88,23 @@ def test_the_start_of_a_file_is_no_fair_draw_of_it(serve):
         serve().url, prompts="p.txt", requests=30, output_tokens=2, precision=0.9
     )
     assert report.cells[0].requests.ok == 30
+
+
+def test_the_mean_over_groups_that_borrow_their_scatter_holds_the_truth():
+    """A warm TTFT that varies by 10%, over six prompt groups."""
+    rng, covered = np.random.default_rng(11), 0
+    cell = replace(cell_with(concurrency=1, requests=50), precision=0.03, groups=6)
+    for _ in range(100):
+        scatter, means = Scatter(), []
+        for _ in range(cell.groups):
+            stopper, samples = Stopper(cell, {}, scatter), []
+            while len(samples) < min(50, stopper.limit or 50):
+                stopper.add(samples[-1:])
+                samples.append(
+                    request(0, 200 * len(samples), 90 * rng.lognormal(-0.005, 0.1), tokens=1)
+                )
+            scatter = stopper.scatter
+            means.append((1, estimate_figures(to_columns([samples]), 1)["ttft_ms"]))
+        low, high = weighted_mean(means).interval
+        covered += low < 90 < high
+    assert covered >= 90
