@@ -31,13 +31,14 @@ def estimate_figures(samples: Columns, wave: int, ran_to_plan: bool = False) -> 
     def totals(values: Values) -> Values:
         return np.bincount(batch, values, count + 1)[:count].astype(np.float64)
 
-    ends_us = np.zeros(count + 1)
-    np.maximum.at(ends_us, batch, samples.ended_us)
-    spans_us = np.diff(ends_us[:count], prepend=samples.sent_us.min())
     if not samples.repeat.any() and np.isnan(samples.due_us).all():
         # By Little's law a closed loop's time is its requests' time over its slots. That does
         # not depend on which side of a batch's edge a group of requests happened to end.
         spans_us = totals(samples.ended_us - samples.sent_us)
+    else:
+        ends_us = np.zeros(count + 1)
+        np.maximum.at(ends_us, batch, samples.ended_us)
+        spans_us = np.diff(ends_us[:count], prepend=samples.sent_us.min())
     tokens = samples.output_tokens * samples.ok
     estimates = {}
     if seconds := traffic.total_seconds(samples):

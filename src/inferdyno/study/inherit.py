@@ -1,5 +1,6 @@
 """Inheritance: a deployment from the one it `extends`, a part or group from its workload."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from inferdyno.errors import suggest
@@ -14,14 +15,8 @@ _OUTPUT_KEYS = {"output_tokens", "max_output_tokens"}
 
 def apply_extends(root: Node, problems: list[Problem]) -> Node:
     """Merged as trees, so that a mistake in an inherited value keeps its own line."""
-    if not isinstance(root.value, dict):
-        return root
-    key = next((key for key in root.value if key_name(key) == "deployments"), None)
-    if key is None or not isinstance(root.value[key].value, dict):
-        return root
-    written: dict[str, Node] = root.value[key].value
 
-    def resolve(name: str, trail: tuple[str, ...]) -> Node:
+    def resolve(written: dict[str, Node], name: str, trail: tuple[str, ...]) -> Node:
         node = written[name]
         link = _named(node).get("extends")
         if link is None or link.value is None or link.text is None:
@@ -33,21 +28,25 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
         elif len(trail) > MAX_DEPTH:
             cause = f"extends more than {MAX_DEPTH} deep"
         else:
-            return _merge(resolve(link.text, (*trail, link.text)), node, verbatim=False)
+            return _merge(resolve(written, link.text, (*trail, link.text)), node, verbatim=False)
         problems.append(Problem(("deployments", name, "extends"), cause))
         return node
 
-    resolved = {name: resolve(name, (name,)) for name in written}
-    return replace(root, value=root.value | {key: replace(root.value[key], value=resolved)})
+    return _rewrite(root, "deployments", lambda written, name: resolve(written, name, (name,)))
 
 
 def hand_down_keys(root: Node) -> Node:
     """Move each workload's keys into its groups and parts, which may then set any of them back."""
-    key = next((key for key in _entries(root) if key_name(key) == "workloads"), None)
+    return _rewrite(root, "workloads", lambda written, name: _hand_down(written[name]))
+
+
+def _rewrite(root: Node, section: str, change: Callable[[dict[str, Node], str], Node]) -> Node:
+    """Change each named entry of a top-level section. A malformed one is left to the converter."""
+    key = next((key for key in _entries(root) if key_name(key) == section), None)
     if key is None or not (written := _entries(root.value[key])):
         return root
-    workloads = {name: _hand_down(node) for name, node in written.items()}
-    return replace(root, value=root.value | {key: replace(root.value[key], value=workloads)})
+    changed = {name: change(written, name) for name in written}
+    return replace(root, value=root.value | {key: replace(root.value[key], value=changed)})
 
 
 def _hand_down(node: Node) -> Node:
