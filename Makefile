@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/peers
+ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama
+MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-engines engines lint benchmark
 
 # Each run measures afresh. To resume one, repeat the command that make prints.
 demo: .venv/.demo
@@ -10,6 +12,21 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest
+
+# In a network with nothing but loopback, so that no engine can call out or be called.
+test-engines: engines
+	HF_HUB_OFFLINE=1 unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' - \
+		$(BIN)/pytest tests/engines $(PYTEST_OPTIONS)
+
+engines: $(ENGINES:%=.tools/engines/%/.installed) .tools/engines/smollm2-q8_0.gguf
+
+.tools/engines/%/.installed:
+	tests/engines/install.sh $* .tools/engines/$*
+
+.tools/engines/smollm2-q8_0.gguf: .venv/.dev
+	mkdir -p $(@D)
+	$(BIN)/python src/inferdyno/targets/fetch_weights.py /dev/null $(MODEL)
+	$(BIN)/python examples/to_gguf.py $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check

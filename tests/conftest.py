@@ -4,14 +4,15 @@ import subprocess
 import sys
 import threading
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
+from servers.gpus import install_driver
 from servers.paced import Behaviour, PacedServer
-from support import MODEL, TESTS
+from support import MODEL, TESTS, processes_marked
+
+from inferdyno.evidence import nvml
 
 
 @pytest.fixture(autouse=True)
@@ -100,13 +101,8 @@ class FakeEngines:
         lines = self.journal.read_text().split("\n")[:-1] if self.journal.exists() else []
         return sum(json.loads(line)["tokens"] > 1 for line in lines)
 
-    def processes(self):
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("TEST_MARK") == self.mark and process.pid != os.getpid():
-                    found.append(process)
-        return found
+    def processes(self, where=bool):
+        return processes_marked(self.mark, where)
 
 
 @pytest.fixture
@@ -115,3 +111,17 @@ def engines(tmp_path):
     yield fakes
     for process in fakes.processes():
         process.kill()
+
+
+@pytest.fixture(autouse=True)
+def driver(monkeypatch, request):
+    """No test sees the machine's own GPUs. Call it to give the test some of its own."""
+
+    def install(cards, id_offset=0):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+        install_driver(monkeypatch, cards, request.getfixturevalue("engines"), id_offset)
+        nvml._library.cache_clear()
+        request.addfinalizer(nvml._library.cache_clear)
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return install

@@ -1,28 +1,49 @@
 """What several test files need."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
+from inferdyno.engines import ENGINES
+from inferdyno.engines.protocol import Site
 from inferdyno.load.reply import Reading, Reply
 from inferdyno.load.request import Request
 from inferdyno.metrics.columns import to_columns
 from inferdyno.metrics.summary import summarize
 from inferdyno.records import Sample
-from inferdyno.spec import Cell, Load, Shape
+from inferdyno.spec import Cell, Deployment, Load, Settings, Shape, Speculation
 
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "inferdyno"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Put before a command, it runs that in a network with nothing but loopback.
+CONFINED = [
+    "unshare",
+    "--net",
+    "--map-root-user",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+]
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 STREAM_END = b"0\r\n\r\n"
 
 
-def cli(*arguments, **options):
+def cli(*arguments, within=(), **options):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+        [*within, *COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -45,6 +66,29 @@ def stored_samples(folder):
 
 def all_text_in(folder):
     return "".join(each.read_text() for each in Path(folder).rglob("*") if each.is_file())
+
+
+def processes_marked(mark, where=bool):
+    """Those that were started with it as the variable TEST_MARK."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TEST_MARK") == mark and process.pid != os.getpid():
+                found += [process] if where(process) else []
+    return found
+
+
+def verdicts(cell):
+    return {check.name: check.verdict for check in cell.checks}
+
+
+def reason(cell, name):
+    return next(check.reason for check in cell.checks if check.name == name)
+
+
+def can_confine():
+    trial = [*CONFINED, "true"]
+    return shutil.which("unshare") and not subprocess.run(trial, capture_output=True).returncode
 
 
 def wait_until(condition, limit_s=60):
@@ -99,3 +143,35 @@ def cell_with(cache="cold", **load):
 
 def summary_of(samples, slo=None, **cell):
     return summarize(to_columns([samples]), cell_with(**cell), slo or {})
+
+
+def launch_of(engine, settings, **changes):
+    model = "/models/m.gguf" if ".gguf" in ENGINES[engine].models else MODEL
+    deployment = Deployment(engine=engine, model=model, settings=settings, **changes)
+    site = Site(
+        port=1234, metrics_port=1235, scratch=Path("/scratch"), gpus=int(settings.device == "cuda")
+    )
+    return ENGINES[engine].launch(deployment, site)
+
+
+def with_each_setting(engine):
+    """For each setting that it takes, settings that differ in nothing else."""
+    usual = {"device": ("cpu", "cuda", "tpu"), "memory_share": (0.5, 0.75)}
+    usual |= dict.fromkeys(
+        ("random_weights", "prefix_caching", "continuous_batching"), (True, False)
+    )
+    usual["tensor_parallel"] = (1, 2)
+    base = {"continuous_batching": True} if engine.name == "transformers" else {}
+    found = {}
+    for name, spellings in engine.settings.items():
+        values = list(spellings) or usual.get(name, (512, 1024))
+        if name == "speculation":
+            drafter = {"draft": "some/drafter", "tokens": 3}
+            values = [
+                Speculation(**{"ngram": 3} if v == "ngram" else drafter | {"method": v})
+                for v in values
+            ]
+        found[name] = [Settings(**base | {name: value}) for value in values]
+    if base:
+        del found["prefix_caching"]  # It follows continuous_batching, and is refused otherwise.
+    return found

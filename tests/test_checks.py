@@ -3,9 +3,10 @@ from support import cell_with, request
 
 from inferdyno.checks import run_checks
 from inferdyno.checks.evidence import Evidence
+from inferdyno.host import observe_host
 from inferdyno.metrics.columns import to_columns
 from inferdyno.metrics.summary import summarize
-from inferdyno.records import CellRecord, ClientRecord, StoredFile
+from inferdyno.records import CellRecord, ClientRecord, LaunchRecord, StoredFile
 from inferdyno.spec import Deployment
 
 
@@ -22,9 +23,9 @@ def checks_of(samples, cell=None, **client):
     )
     usual = {"clock": "kernel", "cpu_share": 0.1, "cpu_s": 1, "loop_lag_p99_us": 100}
     summary = summarize(columns, cell, {})
-    found = run_checks(
-        Evidence(Deployment(), record, ClientRecord(**usual | client), columns, summary)
-    )
+    launch = LaunchRecord(started="", host=observe_host(), inferdyno="")
+    client = ClientRecord(**usual | client)
+    found = run_checks(Evidence(Deployment(), launch, record, client, columns, summary, None, []))
     return {check.name: check for check in found}
 
 
@@ -32,8 +33,21 @@ def series(every_ms=200, **changes):
     return [request(n, sent_ms=every_ms * n, **changes) for n in range(20)]
 
 
-def test_a_sound_cell_passes_everything():
-    assert {check.verdict for check in checks_of(series(cached_tokens=24)).values()} == {"pass"}
+def test_a_sound_cell_passes_all_that_its_samples_can_prove():
+    others = {
+        name: c.verdict
+        for name, c in checks_of(series(cached_tokens=24)).items()
+        if c.verdict != "pass"
+    }
+    assert others == dict.fromkeys(
+        ("healthy", "counts_agree", "build_recorded", "loopback_only"), "unproved"
+    )
+
+
+@pytest.mark.parametrize("lost", [0, 7, 19])
+def test_a_missing_request_fails(lost):
+    samples = [each for each in series() if each.index != lost]
+    assert checks_of(samples, cell_with(concurrency=1, requests=20))["complete"].verdict == "fail"
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import pytest
 from support import MODEL, TESTS
 
 import inferdyno
-from inferdyno import Deployment, Settings, Study, Sweep, Workload
-from inferdyno.spec import Speculation
+from inferdyno import Deployment, Settings, Speculation, Study, Sweep, Workload
 
 pytestmark = pytest.mark.real_engine
 

@@ -1,14 +1,13 @@
 """Workers on other machines: their clocks differ, and Ray places them."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
 
 import msgspec
 import pytest
-from support import TESTS, stored_samples
+from support import CONFINED, TESTS, can_confine, stored_samples
 
 import inferdyno
 from inferdyno.engines.dialect import COMMON
@@ -19,17 +18,6 @@ from inferdyno.measuring.links import ProcessLink
 from inferdyno.spec import Client, Load, Shape
 from inferdyno.workloads.draft import Ruler
 from inferdyno.workloads.series import Series
-
-# Ray opens ports on every interface and asks cloud metadata addresses, whatever its settings.
-CONFINED = [
-    "unshare",
-    "--net",
-    "--map-root-user",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-]
 
 
 class DistantLink(ProcessLink):
@@ -86,13 +74,7 @@ def test_a_worker_elsewhere_is_not_aimed_at_its_own_loopback(serve):
     assert not server.seen
 
 
-def can_confine():
-    return (
-        shutil.which("unshare")
-        and not subprocess.run([*CONFINED, "true"], capture_output=True).returncode
-    )
-
-
+# Ray opens ports on every interface and asks cloud metadata addresses, whatever its settings.
 @pytest.mark.skipif(not can_confine(), reason="needs unshare, ip and the right to make a namespace")
 def test_a_two_node_ray_cluster(tmp_path):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")

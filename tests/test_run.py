@@ -13,6 +13,7 @@ import pytest
 from support import COMMAND, all_text_in, cli, stored_samples, strict_json, wait_until
 
 import inferdyno
+from inferdyno.engines import ENGINES
 from inferdyno.targets import process_tree
 
 
@@ -42,7 +43,7 @@ def test_the_whole_job(engines, serve):
     assert cli("report", "run").stdout == done.stdout
     assert cli("verify", "run").returncode == 0
     [launch] = inferdyno.report("run").deployments[0].launches
-    assert (launch.engine_version, launch.startup_s >= 0.5) == ("0 (fake)", True)
+    assert (launch.engine_version, launch.startup_s >= 0.5) == ("fake", True)
 
 
 def test_engines_that_fail_give_their_logs_and_the_others_still_run(engines):
@@ -91,7 +92,7 @@ def test_a_hail_of_signals_leaves_nothing_running(engines):
 
 @pytest.mark.parametrize("moment", ["starting llama.cpp", "chat cold c=2"])
 def test_an_exception_ends_even_an_engine_that_ignores_sigterm(engines, monkeypatch, moment):
-    monkeypatch.setattr(process_tree, "_GRACE_S", 0.3)
+    monkeypatch.setattr(ENGINES["llama.cpp"], "shutdown_s", 0.3)
 
     def fail(status):
         if status.activity == moment and len(engines.processes()) == 2:
@@ -100,6 +101,7 @@ def test_an_exception_ends_even_an_engine_that_ignores_sigterm(engines, monkeypa
     study = engines.study({"a": engines.deployment(ignores_sigterm=True, loading_s=0.5)})
     with pytest.raises(ZeroDivisionError):
         inferdyno.run(study, on_progress=fail)
+    assert inferdyno.report("inferdyno-runs").deployments[0].launches[0].stopped_cleanly is False
     assert engines.processes() == []
 
 
@@ -116,10 +118,13 @@ def test_after_kill_9_running_again_tidies_up_and_resumes(engines):
     assert not inferdyno.verify("run").ok
 
     shutil.copytree("run", "copy")
-    assert process_tree.stop_leftovers(Path("copy")) == 0
+    process_tree.stop_leftovers(Path("copy"))
+    assert engines.processes()
+    [scratch] = [json.loads(each.read_text())["scratch"] for each in Path("run").glob(".running*")]
     before, files = engines.measured_requests(), sample_files()
     report = inferdyno.run(study, "run")
     assert (engines.measured_requests() - before, engines.processes()) == (8, [])
+    assert not Path(scratch).exists()
     assert (report.cells[0], report.cells[1].requests.ok) == (whole, 8)
     assert files.items() <= sample_files().items()
     assert inferdyno.verify("run").ok
@@ -160,7 +165,7 @@ def test_a_changed_study_measures_just_what_changed_and_keeps_the_old_result(eng
     assert inferdyno.report("run/manifest-1.json") == first
     assert Path("run/report-1.html").exists()
     min(files).unlink()
-    assert "manifest-1.json" in inferdyno.verify("run").problems[0]
+    assert "manifest-1.json" in " ".join(inferdyno.verify("run").problems)
 
 
 def test_a_damaged_cell_is_measured_again(engines):

@@ -7,7 +7,6 @@ import pytest
 from support import TESTS, cli
 
 from inferdyno import Deployment, InputError, Settings, Study, Sweep, load_study
-from inferdyno.engines import ENGINES
 from inferdyno.study.cells import cells_of
 
 GOOD = f"""\
@@ -94,15 +93,15 @@ def test_as_people_save_and_type_it(saved):
         ("30ms", "30mss", "unknown unit 'mss'; did you mean 'ms'?"),
         (
             "llama.cpp",
-            "llamacpp",
-            ":8: deployments.base.engine: unknown engine 'llamacpp'; did you mean 'llama.cpp'?",
+            "lama.cpp",
+            ":8: deployments.base.engine: unknown engine 'lama.cpp'; did you mean 'llama.cpp'?",
         ),
         (
             "threads: 1",
             "dtype: float16",
             "s.yaml:10: deployments.base.settings.dtype: llama.cpp has no setting 'dtype'",
         ),
-        ("int8", "fp8", "llama.cpp has no fp8 cache"),
+        ("int8", "fp8", "llama.cpp cannot do kv_cache: fp8"),
         (sys.executable, "./gone", "s.yaml:9: deployments.base.program:"),
         ("model.gguf", "other.gguf", "other.gguf does not exist"),
         (
@@ -136,7 +135,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "'deployments' is missing"),
+        ("", "deployments: there must be at least one"),
         ("- a\n- b", "expected keys and values, found a list"),
         ("deployments: {}", "at least one"),
         ("# café".encode("latin-1"), "not UTF-8"),
@@ -164,7 +163,7 @@ def test_all_mistakes_come_at_once_and_nothing_starts(engines):
 
 
 def test_a_missing_engine_names_its_install_command(monkeypatch):
-    monkeypatch.setattr("inferdyno.study.validate.find_program", lambda _: None)
+    monkeypatch.setattr("inferdyno.targets.programs.find_program", lambda *_: None)
     with pytest.raises(InputError, match=r'pip install "\.\[torch\]"'):
         load("model: a/b\ndeployments: {a: {}}")
 
@@ -179,10 +178,3 @@ def test_a_study_made_in_python_is_checked_too():
 def test_the_quickstart_is_sound():
     study = load_study(TESTS.parent / "examples/quickstart.yaml")
     assert (len(study.deployments), len(cells_of(study))) == (2, 4)
-
-
-def test_llama_cpp_gets_the_whole_context_for_each_slot():
-    deployment = Deployment(model="/m.gguf", settings=Settings(context=2048, max_sequences=8))
-    assert "--parallel 8 --ctx-size 16384" in " ".join(
-        ENGINES["llama.cpp"].launch(deployment, 1).arguments
-    )

@@ -6,16 +6,11 @@ from statistics import fmean, stdev
 
 import pytest
 from pytest import approx
-from support import TESTS, request, stored_samples, summary_of
+from support import request, stored_samples, summary_of, verdicts
 
 import inferdyno
 from inferdyno import Deployment, Shape, SharedPrefix, Spread, Study, Sweep, Workload
-from inferdyno.measuring.cache_counters import CacheCounters, parse_cache_counters
 from inferdyno.workloads.lengths import draw_length
-
-
-def verdicts(cell):
-    return {check.name: check.verdict for check in cell.checks}
 
 
 def test_distributions_have_the_moments_asked_for():
@@ -97,16 +92,6 @@ def test_the_cache_state_is_proved_by_counts_or_by_metrics(
     [cell] = inferdyno.bench(url, prompts="p.txt", cache=cache, requests=3, output_tokens=2).cells
     [check] = [each for each in cell.checks if each.name == "cache_state"]
     assert (check.verdict, "metrics" in check.reason) == (verdict, hits_in_metrics)
-
-
-@pytest.mark.parametrize(
-    ("engine", "counters"),
-    [("vllm-0.32.0", CacheCounters(384, 4109)), ("sglang-1.0.1", CacheCounters(1224, 2215))],
-)
-def test_real_engines_counters(engine, counters):
-    assert (
-        parse_cache_counters((TESTS / "captures" / engine / "metrics.txt").read_text()) == counters
-    )
 
 
 def test_one_cut_prompt_among_a_users_own_fails_the_check(serve):

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
         Budget,
         Client,
         Deployment,
+        Hardware,
         Price,
         Settings,
         Shape,
         SharedPrefix,
+        Speculation,
         Spread,
         Study,
         Sweep,
@@ -31,9 +33,9 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 __all__ = [
-    "Budget", "CellResult", "Client", "DamagedRunError", "Deployment", "InferdynoError",
-    "InputError", "Price", "Report", "Settings", "Shape", "SharedPrefix", "Spread", "Status",
-    "Study", "Sweep", "Verification", "Workload", "bench", "load_study", "report", "run",
+    "Budget", "CellResult", "Client", "DamagedRunError", "Deployment", "Hardware", "InferdynoError",
+    "InputError", "Price", "Report", "Settings", "Shape", "SharedPrefix", "Speculation", "Spread",
+    "Status", "Study", "Sweep", "Verification", "Workload", "bench", "load_study", "report", "run",
     "save_report", "suites", "verify",
 ]  # fmt: skip
 

@@ -45,6 +45,8 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     hidden_tokens: int = 0
     answered: bool = True
     finish_reason: str | None = None
+    # It was meant to stop by itself, and reached its limit.
+    truncated: bool = False
     error: str | None = None
     message: str | None = None
     warnings: tuple[str, ...] = ()
@@ -54,6 +56,51 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     worker: int = 0
     # At most this much of the TTFT is the client's own slowness to read.
     read_lag_us: int = 0
+
+
+Moment = Literal["before", "during", "after"]
+
+
+class ServerReading(msgspec.Struct, omit_defaults=True, kw_only=True, tag="server"):
+    """A server's Prometheus page, under neutral names. Counters run from its own start."""
+
+    at_us: int = 0
+    moment: Moment = "during"
+    # Tells one replica from another behind the same address.
+    process_started: float | None = None
+    running: float | None = None
+    waiting: float | None = None
+    kv_used: float | None = None
+    # Where there are no counters of drafts: the share accepted of late.
+    acceptance: float | None = None
+    requests: float | None = None
+    input_tokens: float | None = None
+    # Prompt tokens that were not in the cache.
+    computed_tokens: float | None = None
+    cached_tokens: float | None = None
+    output_tokens: float | None = None
+    preemptions: float | None = None
+    drafted_tokens: float | None = None
+    accepted_tokens: float | None = None
+
+
+class GpuReading(msgspec.Struct, omit_defaults=True, kw_only=True, tag="gpu"):
+    at_us: int = 0
+    moment: Moment = "during"
+    index: int
+    utilization: float | None = None
+    memory_mib: float | None = None
+    power_w: float | None = None
+    energy_j: float | None = None
+    clock_mhz: float | None = None
+    temperature_c: float | None = None
+    throttled: tuple[str, ...] | None = None
+    # Compute processes that are not the engine's. None where that cannot be told.
+    other_processes: int | None = None
+    other_memory_mib: float | None = None
+
+
+Reading = ServerReading | GpuReading
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -93,13 +140,6 @@ class StoredFile(Record, kw_only=True):
     lines: int | None = None
 
 
-class ServerCounts(Record, kw_only=True):
-    """What the server's own counters gained during a cell."""
-
-    input_tokens: int
-    cached_tokens: int
-
-
 class CellRecord(Record, kw_only=True):
     cell: Cell
     # Equal fingerprints mean the same measurement, which a resumed study does not repeat.
@@ -111,15 +151,34 @@ class CellRecord(Record, kw_only=True):
     samples: StoredFile
     # Warm-up and priming requests.
     unmeasured: StoredFile
+    # Of the server's metrics and its GPUs, where there were any.
+    readings: StoredFile | None = None
     # The cell that was measured in this one's place, whose files these are.
     shared_with: str | None = None
     # Prompt tokens that are chat template and nonce, by the server's count.
     framing_tokens: int | None = None
-    server_counts: ServerCounts | None = None
+    cache_reset: bool = False
+    failed_priming: int = 0
+    # None where the server has no page that tells.
+    healthy_before: bool | None = None
+    healthy_after: bool | None = None
+    # Deployments that were up on the same machine meanwhile.
+    beside: list[str] = []
     finished: bool = False
     successes: int = 0
     client: ClientRecord | None = None
     checks: list[Check] = []
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [self.samples, self.unmeasured, *filter(None, [self.readings])]
+
+
+class SkippedCell(Record, kw_only=True):
+    """A test that the engine cannot run fairly."""
+
+    cell: Cell
+    reason: str
 
 
 class Host(Record, kw_only=True):
@@ -129,15 +188,49 @@ class Host(Record, kw_only=True):
     memory_gib: float
 
 
+class Gpu(Record, kw_only=True):
+    index: int
+    name: str
+    uuid: str | None = None
+    memory_mib: float | None = None
+    power_limit_w: float | None = None
+    driver: str | None = None
+
+
+class Weights(Record, kw_only=True):
+    """A model or drafter that was loaded."""
+
+    name: str
+    revision: str | None = None
+    sha256: str | None = None
+
+
 class LaunchRecord(Record, kw_only=True):
     """One start of an engine, or one connection to a URL, as observed."""
 
     started: str
     host: Host
     inferdyno: str
-    command: list[str] | None = None
+    gpus: list[Gpu] = []
+    # As launched, or as recognised.
+    engine: str | None = None
     engine_version: str | None = None
+    weights: list[Weights] = []
+    command: list[str] | None = None
+    # The variables that were set for it, and the inherited ones that it reads.
+    env: dict[str, str] = {}
+    # What it was given to read, by file name.
+    config: dict[str, str] = {}
+    # What the engine itself reported, under the names of the neutral settings.
+    effective: dict[str, bool | int | float | str] = {}
+    kernels: list[str] = []
+    compile_s: float | None = None
     startup_s: float | None = None
+    confined: bool = False
+    # Where it listened beyond loopback. None if that could not be seen.
+    open_ports: list[str] | None = None
+    # It ended on being asked, and nothing had to be killed.
+    stopped_cleanly: bool | None = None
     log: StoredFile | None = None
     url: str | None = None
     proxy: str | None = None
@@ -150,6 +243,7 @@ class DeploymentRecord(Record, kw_only=True):
     cells_left: int
     launches: list[LaunchRecord] = []
     cells: list[CellRecord] = []
+    skipped: list[SkippedCell] = []
     error: str | None = None
 
 

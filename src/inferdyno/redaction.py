@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby, pairwise
+from contextlib import suppress
+from itertools import groupby, pairwise, takewhile
 from urllib.parse import quote
 
 MASK = "[redacted]"
@@ -17,6 +18,8 @@ _SECRET_NAME = re.compile(
     r"|secret|passw(?:or)?d|credential",
     re.IGNORECASE,
 )
+# Wherever an engine may have found it.
+_HUB_TOKEN = re.compile(r"hf_[A-Za-z0-9]{30,}")
 _PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 
 
@@ -36,13 +39,24 @@ def secrets_in(value: object, name: str = "") -> list[str]:
 
 
 def secrets_in_command(arguments: Sequence[str]) -> list[str]:
-    """The values of flags such as `--api-key VALUE` and `--hf-token=VALUE`."""
+    """The values of flags such as `--api-key VALUE` and `--hf-token=VALUE`, and keys in JSON."""
     found = secrets_in(list(arguments))
-    for argument, following in pairwise([*arguments, ""]):
+    for place, argument in enumerate(arguments):
         flag, equals, value = argument.partition("=")
-        if flag.startswith("-") and names_a_secret(flag):
-            found.append(value if equals else following)
-    return [secret for secret in found if not secret.startswith("--")]
+        if names_a_secret(flag) and (equals or flag.startswith("-")):
+            # vLLM takes several keys after one flag.
+            following = takewhile(lambda each: not each.startswith("--"), arguments[place + 1 :])
+            found += [value] if equals else _up_to_a_short_flag(list(following))
+        with suppress(ValueError, RecursionError):
+            found += secrets_in(json.loads(value if flag.startswith("-") else argument))
+        # A shell's script is one argument.
+        if len(words := argument.split()) > 1:
+            found += secrets_in_command([word.strip("\"';") for word in words])
+    return found
+
+
+def _up_to_a_short_flag(values: list[str]) -> list[str]:
+    return values[:1] + list(takewhile(lambda each: not each.startswith("-"), values[1:]))
 
 
 class Redactor:
@@ -59,7 +73,7 @@ class Redactor:
     def __call__(self, text: str) -> str:
         for spelling in self._longest_first:
             text = text.replace(spelling, MASK)
-        return text
+        return _HUB_TOKEN.sub(MASK, text)
 
 
 def without_quotes_from(private: str, message: str) -> str:

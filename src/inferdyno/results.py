@@ -12,10 +12,19 @@ from inferdyno.checks import CUT_SHORT, is_eligible, worst_of_each
 from inferdyno.cost import usd_per_million_tokens
 from inferdyno.errors import DamagedRunError, InputError
 from inferdyno.metrics.columns import Columns, to_columns
+from inferdyno.metrics.gpus import GpuFigures, gpu_figures, joules_per_output_token, serving_gpus
+from inferdyno.metrics.server import ServerFigures, server_figures
 from inferdyno.metrics.summary import Summary, summarize_repeats, with_shared_ttft
-from inferdyno.records import CellRecord, Check, ClientRecord, DeploymentRecord, LaunchRecord
+from inferdyno.records import (
+    CellRecord,
+    Check,
+    ClientRecord,
+    DeploymentRecord,
+    LaunchRecord,
+    SkippedCell,
+)
 from inferdyno.spec import Cell, Deployment, Slo
-from inferdyno.store.files import read_samples
+from inferdyno.store.files import read_readings, read_samples
 from inferdyno.store.manifest import MANIFEST
 
 Paths = str | Path | Iterable[str | Path]
@@ -29,6 +38,10 @@ class CellResult(Summary, frozen=True, kw_only=True):
     # The cell whose samples these also are.
     shared_with: str | None
     usd_per_million_output_tokens: float | None
+    joules_per_output_token: float | None
+    # None where the server publishes no metrics.
+    server: ServerFigures | None
+    gpus: list[GpuFigures]
     eligible: bool
     checks: list[Check]
     # None if the cell was cut short.
@@ -48,6 +61,7 @@ class DeploymentResult(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     spec: Deployment
     launches: list[LaunchRecord]
+    skipped: list[SkippedCell]
     # Why it has fewer results than were planned, if it has.
     error: str | None
 
@@ -68,7 +82,9 @@ def deployment_result(name: str, record: DeploymentRecord) -> DeploymentResult:
     error = record.error
     if error is None and record.cells_left:
         error = f"{record.cells_left} of its cells were not measured"
-    return DeploymentResult(name=name, spec=record.spec, launches=record.launches, error=error)
+    return DeploymentResult(
+        name=name, spec=record.spec, launches=record.launches, skipped=record.skipped, error=error
+    )
 
 
 def read_cells(
@@ -101,17 +117,23 @@ def read_cells(
         ours = [others.pop(each.samples.path) for each in own if each.samples.path in others]
         if ours and others and cell.shares_ttft:
             summary = with_shared_ttft(summary, ours, list(others.values()), cell, slo)
-        cells.append(cell_result(name, deployment, own, summary, checks))
+        cells.append(_cell_result(folder, name, deployment, own, summary, checks))
     return cells
 
 
-def cell_result(
+def _cell_result(
+    folder: Path,
     name: str,
     deployment: Deployment,
     repeats: list[CellRecord],
     summary: Summary,
     checks: list[Check],
 ) -> CellResult:
+    try:
+        readings = [read_readings(folder, each.readings) for each in repeats]
+    except DamagedRunError as error:
+        readings, checks = [], [_not_intact(error)]
+    gpus = gpu_figures(readings)
     return CellResult(
         **msgspec.structs.asdict(summary),
         deployment=name,
@@ -121,6 +143,9 @@ def cell_result(
         usd_per_million_output_tokens=usd_per_million_tokens(
             deployment.price, summary.output_tokens_per_s
         ),
+        joules_per_output_token=joules_per_output_token(serving_gpus(gpus, deployment), summary),
+        server=server_figures(readings),
+        gpus=gpus,
         eligible=is_eligible(checks),
         checks=checks,
         client=repeats[-1].client,
@@ -132,5 +157,8 @@ def _read(folder: Path, records: list[CellRecord]) -> tuple[list[Columns], list[
     try:
         return [to_columns(read_samples(folder, each.samples)) for each in records], []
     except DamagedRunError as error:
-        check = Check(name="intact", verdict="fail", reason=str(error), remedy="run it again")
-        return [to_columns([])], [check]
+        return [to_columns([])], [_not_intact(error)]
+
+
+def _not_intact(error: DamagedRunError) -> Check:
+    return Check(name="intact", verdict="fail", reason=str(error), remedy="run it again")

@@ -1,5 +1,6 @@
 """What a user asks for. The fields of these types are the keys of the study file."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -8,10 +9,13 @@ from msgspec import Meta
 MAX_REQUESTS = 20_000_000
 MAX_TOKENS = 10_000_000
 DEFAULT_INPUT_TOKENS = 128
+DEFAULT_DRAFT_TOKENS = 4
 
 Count = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
 Streams = Annotated[int, Meta(ge=1, le=1_000_000)]
 Tokens = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
+DraftTokens = Annotated[int, Meta(ge=1, le=1024)]
+Accelerators = Annotated[int, Meta(ge=1, le=1024)]
 Rate = Annotated[float, Meta(ge=1e-4, le=1e6)]
 # Seconds. A study writes it with a unit: 30ms, 2s, 5m.
 Duration = Annotated[float, Meta(gt=0, le=30 * 86_400, extra={"duration": True})]
@@ -28,6 +32,8 @@ SloTarget = Literal[
     "e2e_mean", "e2e_p50", "e2e_p90", "e2e_p95", "e2e_p99",
 ]  # fmt: skip
 Slo = dict[SloTarget, Duration]
+# For each axis, the values of a key, or named changes to a deployment.
+Matrix = dict[str, Any]
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -173,28 +179,74 @@ class Cell(Spec, frozen=True, kw_only=True):
 
 
 class Speculation(Spec, frozen=True, kw_only=True):
-    ngram: Annotated[int, Meta(ge=1, le=1024)]
+    """Guess `ngram` tokens a step from the text so far, or `tokens` a step with a drafter."""
+
+    ngram: DraftTokens | None = None
+    draft: str | None = None
+    tokens: DraftTokens | None = None
+    # What kind of drafter it is. An `mtp` head may be part of the model, and need no `draft`.
+    method: Literal["model", "eagle3", "mtp"] = "model"
+
+    @property
+    def kind(self) -> str:
+        return "ngram" if self.ngram else self.method
+
+    @property
+    def depth(self) -> int:
+        return self.ngram or self.tokens or DEFAULT_DRAFT_TOKENS
 
 
 class Settings(Spec, frozen=True, kw_only=True):
     """Engine-neutral settings. None leaves the engine's own default."""
 
-    device: Literal["cpu", "cuda"] | None = None
+    device: Literal["cpu", "cuda", "tpu"] | None = None
     dtype: Literal["float32", "float16", "bfloat16"] | None = None
+    # Applied while loading. Weights that are stored quantized are a `model` of their own.
+    quantization: Literal["fp8", "int8", "int4"] | None = None
+    random_weights: bool | None = None
     kv_cache: Literal["float16", "bfloat16", "fp8", "int8", "int4"] | None = None
     prefix_caching: bool | None = None
     continuous_batching: bool | None = None
     speculation: Speculation | None = None
+    tensor_parallel: Accelerators | None = None
     # Prompt plus output, for one request.
     context: Tokens | None = None
     # Cache room for all requests together.
     kv_cache_tokens: Annotated[int, Meta(ge=1, le=10**10)] | None = None
+    # Of each accelerator's memory; on a CPU, of the machine's.
+    memory_share: Share | None = None
     max_sequences: Streams | None = None
     max_batched_tokens: Tokens | None = None
     threads: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    # On a TPU: the step between the token counts that the model is compiled for.
+    bucket_padding: Tokens | None = None
+
+    @property
+    def draft(self) -> str | None:
+        return self.speculation.draft if self.speculation else None
 
     def given(self) -> dict[str, Any]:
         return {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
+
+
+class Hardware(Spec, frozen=True, kw_only=True):
+    accelerators: Accelerators | None = None
+    # Their kind, such as h100.
+    accelerator: str | None = None
+    # Which ones, by nvidia-smi's numbers.
+    gpus: tuple[Annotated[int, Meta(ge=0, le=1023)], ...] = ()
+    # The address of a DCGM exporter on the server's host.
+    dcgm: str | None = None
+
+    @property
+    def count(self) -> int | None:
+        return len(self.gpus) or self.accelerators
+
+    def admits(self, name: str) -> bool:
+        """By the model's number alone, since a driver calls an h100-sxm "H100 80GB HBM3"."""
+        words = re.findall(r"[a-z0-9]+", (self.accelerator or "").lower())
+        numbers = [word for word in words if not word.isalpha()][:1]
+        return set(numbers or words) <= set(re.findall(r"[a-z0-9]+", name.lower()))
 
 
 class Price(Spec, frozen=True, kw_only=True):
@@ -205,22 +257,36 @@ class Deployment(Spec, frozen=True, kw_only=True):
     """An engine to launch, or the `url` of a server that is already up."""
 
     extends: str | None = None
+    matrix: Matrix = {}
     model: str | None = None
     tokenizer: str | None = None
     price: Price | None = None
+    hardware: Hardware = Hardware()
     extra_body: dict[str, Any] = {}
 
     engine: str | None = None
+    revision: str | None = None
+    environment: str | None = None
     program: str | None = None
+    command: tuple[str, ...] = ()
     settings: Settings = Settings()
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    # To a network of its own. None: if the engine opens ports beyond loopback, and if allowed.
+    confine: bool | None = None
     start_timeout: Duration = 1800.0
 
     url: str | None = None
+    metrics_url: str | None = None
     api_key_env: str | None = None
     headers: dict[str, str] = {}
     ca_bundle: str | None = None
+
+    @property
+    def claimed_gpus(self) -> int | None:
+        """None if the study does not say."""
+        on_a_gpu = self.settings.device == "cuda" or self.hardware.accelerator
+        return self.hardware.count or self.settings.tensor_parallel or (1 if on_a_gpu else None)
 
 
 class Client(Spec, frozen=True, kw_only=True):
@@ -230,6 +296,8 @@ class Client(Spec, frozen=True, kw_only=True):
     idle_timeout: Duration = 600.0
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = None
     ray: str | None = None
+    # Between readings of the server's metrics and GPUs. None: by what a reading costs.
+    sample_every: Duration | None = None
 
 
 class Budget(Spec, frozen=True, kw_only=True):
@@ -253,4 +321,7 @@ class Study(Spec, frozen=True, kw_only=True):
     slo: Slo = {}
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     client: Client = Client()
-    deployments: dict[str, Deployment]
+    # Measure deployments at the same time, where each can have GPUs of its own.
+    side_by_side: bool = False
+    matrix: Matrix = {}
+    deployments: dict[str, Deployment] = {}

@@ -31,6 +31,16 @@ class Behaviour:
     usage: bool = True
     # Cache hits on the Prometheus page, as vLLM has by default, and not in replies.
     hits_in_metrics: bool = False
+    # The page's counts of requests and tokens, as a multiple of the truth. None for no counts.
+    counts: float | None = None
+    # Each reading of the page comes from another process, as behind a load balancer.
+    replicas: bool = False
+    # More fields for each entry of /v1/models, and more JSON pages by their path.
+    card: dict = field(default_factory=dict)
+    pages: dict = field(default_factory=dict)
+    # After this many requests, every page gives HTTP 500.
+    sick_after: int | None = None
+    streams: bool = True
     # Like a gateway that tidies prompts, it drops their first word.
     strips_nonce: bool = False
     echoes_in_errors: bool = False
@@ -52,6 +62,8 @@ class Behaviour:
     die_at_request: int | None = None
     ignores_sigterm: bool = False
     journal: str | None = None
+    host: str = "127.0.0.1"
+    log: str = ""
 
 
 @dataclass
@@ -77,6 +89,8 @@ class PacedServer(ThreadingHTTPServer):
         self.behaviour, self.tls = behaviour, tls
         self.seen, self.prefixes = [], set()
         self.in_flight = self.peak = self.hits = self.prompt_tokens = 0
+        self.requests = self.output_tokens = 0
+        self.asked, self.keys = [], set()
         self.lock, self.slots = threading.Lock(), threading.Semaphore(behaviour.slots)
         self.ready_at = time.monotonic() + behaviour.loading_s
         self.port = self.server_address[1]
@@ -102,12 +116,36 @@ class PacedServer(ThreadingHTTPServer):
         """What was sent, without the one-token probes."""
         return [each for each in self.seen if limit_of(each.body) > 1]
 
+    def metrics_page(self):
+        behaviour = self.behaviour
+        counters = {"prefix_cache_hits": self.hits, "prompt_tokens": self.prompt_tokens}
+        if behaviour.counts:
+            counters |= {"request_success": self.requests, "generation_tokens": self.output_tokens}
+        values = {f"{k}_total": v * (behaviour.counts or 1) for k, v in counters.items()}
+        values["num_requests_running"] = min(self.in_flight, behaviour.slots)
+        values["num_requests_waiting"] = max(0, self.in_flight - behaviour.slots)
+        page = "".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in values.items())
+        return page + f"process_start_time_seconds {len(self.asked) * behaviour.replicas}\n"
+
     def cached_words(self, words):
         """Blocks of 8 words, each known by all that came before it."""
         blocks = [hash(tuple(words[:end])) for end in range(8, min(len(words), 2000) + 1, 8)]
         hits = sum(block in self.prefixes for block in blocks)
         self.prefixes.update(blocks if self.behaviour.caches else ())
         return 8 * hits
+
+
+def whole_answer(seen, behaviour):
+    if seen.body["stream"] or "stream_options" in seen.body:
+        return 400, {"error": "streaming is not supported"}
+    count = limit_of(seen.body)
+    time.sleep(behaviour.ttft_s + count * behaviour.gap_s)
+    usage = {
+        "prompt_tokens": TEMPLATE_TOKENS + len(seen.prompt.split()),
+        "completion_tokens": count,
+    }
+    choice = {"message": {"content": " word" * count}, "finish_reason": "length"}
+    return 200, {"choices": [choice], "usage": usage}
 
 
 def limit_of(body):
@@ -128,16 +166,24 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def do_GET(self):
-        server = self.server
-        if self.path == "/metrics" and server.behaviour.hits_in_metrics:
-            counters = {"prefix_cache_hits": server.hits, "prompt_tokens": server.prompt_tokens}
-            page = "".join(f'vllm:{k}_total{{engine="0"}} {v}.0\n' for k, v in counters.items())
-            return self.reply(200, page)
-        return self.reply(200, {"data": [{"id": name} for name in self.server.behaviour.models]})
+        server, behaviour = self.server, self.server.behaviour
+        server.asked.append(self.path)
+        server.keys.update(self.headers.get_all("authorization", ()))
+        pages = {"/props": {"build_info": "fake"}} | behaviour.pages
+        if len(server.seen) > (behaviour.sick_after or len(server.seen)):
+            return self.reply(500, {"error": "the engine is dead"})
+        if self.path == "/metrics" and (behaviour.hits_in_metrics or behaviour.counts):
+            return self.reply(200, server.metrics_page())
+        models = {"data": [{"id": name} | behaviour.card for name in behaviour.models]}
+        return self.reply(200, pages.get(self.path, models))
 
     def do_POST(self):
         server, behaviour = self.server, self.server.behaviour
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if "completions" not in self.path:
+            server.prefixes.clear()
+            server.asked.append(self.path)
+            return self.reply(200, {"success": True})
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(time.monotonic(), self.path, headers, body, self.client_address[1])
         if seen.at < server.ready_at:
@@ -158,6 +204,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(422, {"detail": [{"msg": "not allowed", "input": body["messages"]}]})
         if refused := set(body) & set(behaviour.refused_fields):
             return self.reply(422, {"detail": f"Unexpected fields: {refused}"})
+        if not behaviour.streams:
+            return self.reply(*whole_answer(seen, behaviour))
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.send_header("transfer-encoding", "chunked")
@@ -188,9 +236,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.cached_words(words[behaviour.strips_nonce :]) * behaviour.tokens_a_word
             )
         prompt_tokens = TEMPLATE_TOKENS + len(words) * behaviour.tokens_a_word
-        self.server.hits += cached
-        self.server.prompt_tokens += prompt_tokens
         count = limit_of(seen.body) + 5 * behaviour.ignores_limit
+        with self.server.lock:
+            self.server.hits += cached
+            self.server.prompt_tokens += prompt_tokens
+            self.server.requests += 1
+            self.server.output_tokens += count
         token = {"text": " word"} if "prompt" in seen.body else {"delta": {"content": " word"}}
         for index in range(count):
             time.sleep(
@@ -216,11 +267,9 @@ def event(data):
 
 
 def act_as_engine():
-    if "--version" in sys.argv:
-        print("version: 0 (fake)")
-        return
     behaviour = Behaviour(**json.loads(os.environ.get("FAKE_ENGINE", "{}")))
     print("started with", sys.argv[1:], "and token", os.environ.get("HF_TOKEN"), flush=True)
+    print(behaviour.log, "on GPUs", os.environ.get("CUDA_VISIBLE_DEVICES"), flush=True)
     if behaviour.exit_at_start:
         sys.exit("failed to load the model: bad magic")
     if behaviour.ignores_sigterm:
@@ -232,7 +281,8 @@ def act_as_engine():
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
-    PacedServer(behaviour, port=int(sys.argv[sys.argv.index("--port") + 1])).serve_forever()
+    port = int(sys.argv[sys.argv.index("--port") + 1])
+    PacedServer(behaviour, behaviour.host, port).serve_forever()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from inferdyno.checks import delivery, work
+from inferdyno.checks import delivery, hardware, server, work
 from inferdyno.checks.evidence import Evidence, Finding
 from inferdyno.records import Check
 
@@ -12,14 +12,23 @@ CUT_SHORT = Check(
     reason="the cell was cut short, so its figures are partial",
     remedy="run it again",
 )
-_ALWAYS = (delivery.complete, delivery.no_failures)
+_ALWAYS = (delivery.complete, delivery.no_failures, server.healthy, server.counts_agree)
 _GIVEN_A_SUCCESS = (
     delivery.load_reached,
     delivery.client_kept_up,
     work.prompt_length,
     work.output_length,
     work.cache_state,
+    work.priming_excluded,
+    work.truncation,
     work.natural_stop,
+    server.build_recorded,
+    server.settings_applied,
+    server.loopback_only,
+    hardware.gpus_match,
+    hardware.gpus_unshared,
+    hardware.gpus_unthrottled,
+    hardware.host_unshared,
 )
 _GRAVITY = ("pass", "unproved", "warn", "fail")
 

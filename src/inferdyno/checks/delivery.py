@@ -1,9 +1,13 @@
 """Was the load that was asked for sent, answered and read in time?"""
 
+import numpy as np
+
 from inferdyno.checks.evidence import Evidence, Finding
+from inferdyno.load.pacers import scheduled_requests
 from inferdyno.metrics.latency import chunks_an_arrival
 from inferdyno.metrics.summary import Summary
-from inferdyno.stats import describe
+from inferdyno.spec import Cell
+from inferdyno.stats import Values, describe
 
 # A client's delay matters once it passes this share of a latency, and the scheduler's jitter.
 _TOLERANCE = 0.05
@@ -28,7 +32,21 @@ def complete(evidence: Evidence) -> Finding:
     count = len(evidence.samples)
     if evidence.client.stopped_early:
         return "fail", f"stopped after {count} requests, as they kept failing", "mend the errors"
+    openings = evidence.samples.index[evidence.samples.turn == 0]
+    if missing := missing_requests(evidence.record.cell, openings):
+        return "fail", missing, "run it again"
     return "pass", f"{count} requests recorded", None
+
+
+def missing_requests(cell: Cell, indexes: Values) -> str | None:
+    """Given the index of each stored request that opens a conversation."""
+    load, distinct = cell.load, len(np.unique(indexes))
+    planned = scheduled_requests(load) if load.rate else load.requests
+    # A cell with a precision target stops when it is precise enough.
+    expected = planned if planned and not cell.precision else len(indexes)
+    if len(indexes) == distinct == expected:
+        return None
+    return f"{len(indexes)} samples of {distinct} requests are stored, and {expected} were sent"
 
 
 def no_failures(evidence: Evidence) -> Finding:

@@ -82,6 +82,23 @@ def cache_state(evidence: Evidence) -> Finding:
     return "pass", f"{reason}, none beyond the chat template{meant}", None
 
 
+def priming_excluded(evidence: Evidence) -> Finding:
+    record = evidence.record
+    if record.failed_priming:
+        reason = f"{record.failed_priming} priming requests failed, so measured ones did their work"
+        return "fail", reason, f"see {record.unmeasured.path}"
+    count = record.unmeasured.lines or 0
+    return "pass", f"{count} probe, warm-up and priming requests are stored apart", None
+
+
+def truncation(evidence: Evidence) -> Finding | None:
+    """It is only recorded: a limit is part of the workload, and the same for every deployment."""
+    if all(part.output_tokens or part.trace for part in parts_of(evidence.record.cell.shape)):
+        return None
+    summary = evidence.summary
+    return "pass", f"{summary.truncated} of {summary.requests.ok} answers reached their limit", None
+
+
 def natural_stop(evidence: Evidence) -> Finding | None:
     """Past its natural end a model repeats itself, which a drafter finds easy to guess."""
     samples, parts = evidence.samples, parts_of(evidence.record.cell.shape)
@@ -111,10 +128,11 @@ def _warm(
 
 def _mean_by_server_counters(evidence: Evidence) -> list[float]:
     """Only if they saw just our prompts: not another replica's share, nor other traffic."""
-    counts, summary = evidence.record.server_counts, evidence.summary
+    server, summary = evidence.server, evidence.summary
     ours = summary.input_tokens or 0
     if evidence.record.cell.cache == "warm" and evidence.samples.turn.any():
         return []  # They cannot tell a primed opening from a later turn.
-    if counts and abs(counts.input_tokens - ours) <= 0.02 * ours:
-        return [counts.cached_tokens / summary.requests.ok]
+    if server and server.prefix_hit_share is not None:
+        saw_ours = abs((server.input_tokens or 0) - ours) <= 0.02 * ours
+        return [(server.cached_tokens or 0) / summary.requests.ok] if saw_ours else []
     return []

@@ -15,7 +15,7 @@ def _option(metavar: str, text: str) -> Any:
 
 # Values stay text: the study reader converts and checks them, as it does a file's.
 Text = str | None
-_TIMES = ("duration", "ramp", "idle_timeout", "think_time")
+_TIMES = ("duration", "ramp", "idle_timeout", "think_time", "sample_every")
 
 
 def bench(
@@ -59,6 +59,10 @@ def bench(
     header: Annotated[list[str] | None, _option("'NAME: VALUE'", "May be repeated.")] = None,
     extra_body: Annotated[Text, _option("JSON", "More fields for each request.")] = None,
     ca_bundle: Annotated[Text, _option("FILE", "Certificates to trust, for HTTPS.")] = None,
+    metrics_url: Annotated[Text, _option("URL", "Default: the server's own /metrics.")] = None,
+    dcgm: Annotated[Text, _option("URL", "The DCGM exporter on the server's host.")] = None,
+    gpus: Annotated[Text, _option("0,1", "The server's GPUs, here or on that host.")] = None,
+    sample_every: Annotated[Text, _option("5s", "Between readings of metrics and GPUs.")] = None,
     idle_timeout: Annotated[Text, _option("SECONDS", "Longest silence. Default: 600.")] = None,
     workers: Annotated[Text, _option("N", "Load processes. Default: as needed.")] = None,
     ray: Annotated[Text, _option("ADDRESS", "Run the workers on this Ray cluster.")] = None,

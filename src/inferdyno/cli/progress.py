@@ -20,24 +20,36 @@ def progress_display() -> Iterator[OnProgress]:
     from rich.live import Live
     from rich.text import Text
 
+    lines: dict[str, str] = {}
+
+    def draw(status: Status) -> None:
+        if status.notice:
+            live.console.print(Text(_line(status), "yellow"))
+            return
+        lines[status.deployment] = _line(status)
+        shown = [lines[name] for name in status.running if name in lines]
+        live.update(Text("\n".join(shown)), refresh=True)
+
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-        yield _throttled(_REDRAW_EVERY_S, lambda s: live.update(Text(_line(s)), refresh=True))
+        yield _throttled(_REDRAW_EVERY_S, draw)
 
 
 def _throttled(every_s: float, draw: OnProgress) -> OnProgress:
-    last: Status | None = None
+    drawn: dict[str, Status] = {}
 
     def on_progress(status: Status) -> None:
-        nonlocal last
-        same = last and (last.deployment, last.activity) == (status.deployment, status.activity)
+        last = drawn.get(status.deployment)
+        same = last and last.activity == status.activity and not status.notice
         if not (last and same and status.elapsed_s - last.elapsed_s < every_s):
-            last = status
+            drawn[status.deployment] = status
             draw(status)
 
     return on_progress
 
 
 def _line(status: Status) -> str:
+    if status.notice:
+        return printable(f"Warning: {status.deployment}: {status.notice}")
     cell = min(status.cells_done + 1, status.cells_total)
     parts = [f"{status.deployment}: {status.activity}"]
     if status.requests_total:

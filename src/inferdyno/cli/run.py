@@ -12,6 +12,9 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="[default: inferdyno-runs/NAME]")
     ] = None,
+    side_by_side: Annotated[
+        bool, typer.Option("--side-by-side", help="Run deployments at once, on separate GPUs.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Launch and measure each deployment, and recommend one. Run it again to resume."""
@@ -19,6 +22,6 @@ def run(
         from inferdyno.cli.progress import progress_display
 
         with progress_display() as on_progress:
-            report = inferdyno.run(study, out, on_progress=on_progress)
+            report = inferdyno.run(study, out, side_by_side=side_by_side, on_progress=on_progress)
         show(report, as_json)
     finish(report.ok, f"Report: {Path(report.folders[0]) / 'report.html'}")

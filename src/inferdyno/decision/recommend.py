@@ -43,7 +43,7 @@ def recommend(deployments: list[DeploymentResult], cells: list[CellResult]) -> R
         basis="cost" if priced else "throughput",
         headline=_headline(picks, list(margins.values()), bool(priced), has_targets),
         reasons=reasons,
-        caveats=_caveats(field) if picks else [],
+        caveats=_caveats(field, deployments) if picks else [],
         standings=[*ranked, *(each for each in field.standings if each not in ranked)],
         excluded=field.excluded,
     )
@@ -94,7 +94,7 @@ def _compare(winner: str, other: str, margin: Ratio, unit: str) -> str:
     return f"{winner} has {margin.value:.2f} times the {unit} of {other} ({doubt}){ending}."
 
 
-def _caveats(field: Field) -> list[str]:
+def _caveats(field: Field, deployments: list[DeploymentResult]) -> list[str]:
     cells = field.cells
 
     def names(where: Callable[[CellResult], bool]) -> str:
@@ -120,6 +120,10 @@ def _caveats(field: Field) -> list[str]:
         lambda c: any(k.name == "natural_stop" and k.verdict == "warn" for k in c.checks)
     ):
         caveats.append(f"A forced length may flatter the speculation of: {flattered}.")
+    if random := [each.name for each in deployments if each.spec.settings.random_weights]:
+        caveats.append(f"The weights were random, so no answer is a real one: {', '.join(random)}.")
+    if crowded := names(lambda c: any(check.name == "host_unshared" for check in c.checks)):
+        caveats.append(f"Measured side by side, sharing the machine's CPUs: {crowded}.")
     if field.left_out_cells:
         caveats.append(f"{field.left_out_cells} cells that not every deployment ran were left out.")
     return caveats

@@ -38,13 +38,15 @@ class Field(msgspec.Struct, frozen=True):
 def survey(deployments: list[DeploymentResult], cells: list[CellResult]) -> Field:
     excluded = {each.name: each.error.partition("\n")[0] for each in deployments if each.error}
     ranked = [result for result in cells if result.cell.ranked] or cells
-    measured: dict[str, list[CellResult]] = {d.name: [] for d in deployments if not d.error}
+    excluded |= _unable([each for each in deployments if not each.error], ranked)
+    deployments = [each for each in deployments if each.name not in excluded]
+    measured: dict[str, list[CellResult]] = {each.name: [] for each in deployments}
     for result in ranked:
         measured.get(result.deployment, []).append(result)
     tests = {name: _tests(own) for name, own in measured.items()}
     common = set.intersection(*map(set, tests.values())) if tests else set()
     standings, compared = [], []
-    for deployment in (each for each in deployments if not each.error):
+    for deployment in deployments:
         own = {test: trials for test, trials in tests[deployment.name].items() if test in common}
         compared += [cell for trials in own.values() for trial in trials for cell in trial]
         outcome = _stand(deployment, own)
@@ -54,6 +56,20 @@ def survey(deployments: list[DeploymentResult], cells: list[CellResult]) -> Fiel
             standings.append(outcome)
     standings.sort(key=lambda each: -each.output_tokens_per_s.value)
     return Field(standings, excluded, compared, sum(map(len, measured.values())) - len(compared))
+
+
+def _unable(deployments: list[DeploymentResult], cells: list[CellResult]) -> dict[str, str]:
+    """An engine that cannot run a test must not take it out of the others' comparison."""
+    unable = {
+        each.name: f"it cannot run {skipped.cell.workload} fairly: {skipped.reason}"
+        for each in deployments
+        for skipped in reversed(each.skipped)
+        if skipped.cell.ranked
+    }
+    if len(unable) < len(deployments):
+        return unable
+    ran = {result.deployment for result in cells}
+    return {name: reason for name, reason in unable.items() if name not in ran}
 
 
 def _tests(cells: list[CellResult]) -> Tests:

@@ -1,8 +1,27 @@
 """The engines that inferdyno can launch, by the name that a study uses."""
 
+from inferdyno.engines.custom import Custom
+from inferdyno.engines.litert_lm import LiteRtLm
 from inferdyno.engines.llama_cpp import LlamaCpp
-from inferdyno.engines.protocol import Engine
+from inferdyno.engines.llama_cpp_python import LlamaCppPython
+from inferdyno.engines.mistral_rs import MistralRs
+from inferdyno.engines.ollama import Ollama
+from inferdyno.engines.protocol import Engine, ModelCard
+from inferdyno.engines.ray_serve import RayServe
+from inferdyno.engines.sglang import Sglang
 from inferdyno.engines.transformers_serve import TransformersServe
+from inferdyno.engines.vllm import Vllm
 
-ENGINES: dict[str, Engine] = {"transformers": TransformersServe(), "llama.cpp": LlamaCpp()}
-DEFAULT_ENGINE = "transformers"
+_KINDS: tuple[type[Engine], ...] = (
+    Vllm, RayServe, Sglang, LlamaCpp, MistralRs, LiteRtLm, TransformersServe, LlamaCppPython,
+    Ollama, Custom,
+)  # fmt: skip
+ENGINES: dict[str, Engine] = {kind.name: kind() for kind in _KINDS}
+DEFAULT_ENGINE = TransformersServe.name
+# What a server is taken for until it is recognised.
+UNKNOWN = ENGINES[Custom.name]
+
+
+def recognise(cards: list[ModelCard]) -> Engine:
+    known = (engine for engine in ENGINES.values() for card in cards if engine.wrote(card))
+    return next(known, UNKNOWN)

@@ -3,64 +3,117 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from inferdyno.engines.dialect import COMMON
-from inferdyno.engines.protocol import LOOPBACK, Launch, Objection, flags
-from inferdyno.spec import Deployment
+from inferdyno.engines.dialect import IGNORE_EOS, Dialect
+from inferdyno.engines.protocol import (
+    ANY,
+    LOOPBACK,
+    Engine,
+    Launch,
+    ModelCard,
+    Objection,
+    Site,
+    flags,
+)
+from inferdyno.spec import Deployment, Settings
 
 _DEFAULT_SLOTS = 4
-_CACHE_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "q8_0", "int4": "q4_0"}
+# What its library logs, in each of the engines that are built on it.
+LIBRARY_FACTS = {
+    "context": r"llama_context: n_ctx_(?:per_)?seq += (\d+)",
+    "kv_cache_tokens": r"llama_context: n_ctx += (\d+)",
+    "max_sequences": r"llama_context: n_seq_max += (\d+)",
+    "max_batched_tokens": r"llama_context: n_ubatch += (\d+)",
+    "kv_cache": r"llama_kv_cache\w*: size = .*? K \((\w+)\)",
+}
 
 
-class LlamaCpp:
+class LlamaCpp(Engine):
+    name = "llama.cpp"
     program = "llama-server"
     install_hint = "install llama.cpp and put it on PATH, or give its path as `program`"
-    health_path = "/health"
-    variable_prefixes: tuple[str, ...] = ("LLAMA_", "GGML_", "CUDA_", "OMP_")
-    dialect = COMMON
-    settings = frozenset({
-        "device", "kv_cache", "prefix_caching", "continuous_batching", "speculation", "context",
-        "max_sequences", "max_batched_tokens", "threads",
-    })  # fmt: skip
+    models = (".gguf",)
+    settings = {
+        "device": {"cpu": "cpu", "cuda": "cuda"},
+        "kv_cache": {"float16": "f16", "bfloat16": "bf16", "int8": "q8_0", "int4": "q4_0"},
+        "speculation": {
+            "ngram": "ngram-simple", "model": "draft-simple", "eagle3": "draft-eagle3",
+            "mtp": "draft-mtp",
+        },
+        **dict.fromkeys((
+            "prefix_caching", "continuous_batching", "tensor_parallel", "context", "max_sequences",
+            "max_batched_tokens", "threads",
+        ), ANY),
+    }  # fmt: skip
+    variable_prefixes = ("LLAMA_", "GGML_", "CUDA_", "OMP_")
+
+    dialect = Dialect(name="llama.cpp", force_length=IGNORE_EOS)
+
+    log_facts = {**LIBRARY_FACTS, "threads": r"system_info: n_threads = (\d+)"}
+    page_facts = {
+        "props": {
+            "version": "build_info",
+            "context": "default_generation_settings.n_ctx",
+            "max_sequences": "total_slots",
+        }
+    }
+    metrics = {
+        "llamacpp:requests_processing": "running",
+        "llamacpp:requests_deferred": "waiting",
+        "llamacpp:prompt_tokens_total": "computed_tokens",
+        "llamacpp:tokens_predicted_total": "output_tokens",
+        "llamacpp:spec_decode_num_draft_tokens_total": "drafted_tokens",
+        "llamacpp:spec_decode_num_accepted_tokens_total": "accepted_tokens",
+    }
+
+    def wrote(self, card: ModelCard) -> bool:
+        return card.get("owned_by") == "llamacpp"
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:
         settings = deployment.settings
-        if settings.kv_cache not in (None, *_CACHE_TYPES):
-            yield (
-                ("settings", "kv_cache"),
-                f"llama.cpp has no {settings.kv_cache} cache; valid: {', '.join(_CACHE_TYPES)}",
-            )
-        if not Path(deployment.model or "").is_file():
-            yield ("model",), f"llama.cpp needs the path of a GGUF file, not '{deployment.model}'"
+        if (settings.tensor_parallel or 1) > 1 and settings.device == "cpu":
+            yield "settings.tensor_parallel", "llama.cpp splits a model only among GPUs"
 
-    def launch(self, deployment: Deployment, port: int) -> Launch:
+    def launch(self, deployment: Deployment, site: Site) -> Launch:
         settings, model = deployment.settings, Path(deployment.model or "")
         # Once the slots are named, the context is divided among them.
         slots = settings.max_sequences or (settings.context and _DEFAULT_SLOTS)
-        cache_type = _CACHE_TYPES.get(settings.kv_cache or "")
-        draft = settings.speculation.ngram if settings.speculation else None
+        gpus = ",".join(f"CUDA{number}" for number in range(site.gpus or 1))
         arguments = flags({
             "--model": model,
             "--alias": model.stem,
             "--host": LOOPBACK,
-            "--port": port,
+            "--port": site.port,
             "--parallel": slots,
             "--ctx-size": settings.context and slots and settings.context * slots,
-            "--cache-type-k": cache_type,
-            "--cache-type-v": cache_type,
+            "--cache-type-k": self.spelled(settings, "kv_cache"),
+            "--cache-type-v": self.spelled(settings, "kv_cache"),
+            # The second is what one pass of the model takes, as the setting means elsewhere.
             "--batch-size": settings.max_batched_tokens,
+            "--ubatch-size": settings.max_batched_tokens,
             "--threads": settings.threads,
-            # Naming the device makes a build without CUDA fail, and not fall back to the CPU.
-            "--device": {"cpu": "none", "cuda": "CUDA0", None: None}[settings.device],
-            "--spec-type": draft and "ngram-simple",
-            "--spec-ngram-simple-size-n": draft and min(3, draft),
-            "--spec-ngram-simple-size-m": draft,
+            # Named, so that it fails rather than leave some of the model on the CPU.
+            "--device": {"cpu": "none", "cuda": gpus}.get(settings.device or ""),
+            "--gpu-layers": settings.device == "cuda" and "all",
+            "--split-mode": (settings.tensor_parallel or 1) > 1 and "tensor",
+            "--no-cache-prompt": settings.prefix_caching is False,
+            "--cache-ram": settings.prefix_caching is False and "0",
+            "--no-cont-batching": settings.continuous_batching is False,
+            **self._speculation_flags(settings),
+            # At its default it does not tell the size or the type of its cache.
+            "--log-verbosity": 4,
+            "--offline": True,
+            "--no-ui": True,
+            "--metrics": True,
         })  # fmt: skip
-        arguments += ["--offline", "--no-ui", "--metrics"]
-        if settings.prefix_caching is False:
-            arguments.append("--no-cache-prompt")
-        if settings.continuous_batching is False:
-            arguments.append("--no-cont-batching")
-        return Launch(arguments=arguments, env={}, served_model=model.stem)
+        return Launch(arguments=[*arguments, *deployment.args], served_model=model.stem)
 
-    def version_command(self, program: str) -> list[str]:
-        return [program, "--version"]
+    def _speculation_flags(self, settings: Settings) -> dict[str, object]:
+        if not (speculation := settings.speculation):
+            return {}
+        return {
+            "--spec-type": self.spelled(settings, "speculation"),
+            "--spec-draft-model": speculation.draft,
+            "--spec-draft-n-max": speculation.depth,
+            "--spec-ngram-simple-size-n": speculation.ngram and min(3, speculation.ngram),
+            "--spec-ngram-simple-size-m": speculation.ngram,
+        }

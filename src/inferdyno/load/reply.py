@@ -291,6 +291,11 @@ class Reply:
         elif self.chunks:
             sample.warnings += ("not_streamed",)
         self._judge(sample.output_tokens, not (self._usage and self._usage.completion_tokens))
+        # LiteRT-LM says "stop" at the limit too.
+        at_limit = self._finish_reason == "length" or (
+            not estimated and sample.output_tokens >= request.max_output_tokens
+        )
+        sample.truncated = at_limit and not (request.fixed_length or self.error)
         if self.error:
             sample.error = self.error
             # Redact before cutting, or the cut could leave half a key behind.

@@ -51,14 +51,17 @@ def _ignore(*_: object) -> None:
 
 
 class Crew:
-    def __init__(self, client: Client, remote_links: Sequence[Link] = ()) -> None:
-        self.client = client
+    def __init__(
+        self, client: Client, remote_links: Sequence[Link] = (), entry: Sequence[str] = ()
+    ) -> None:
+        """`entry` goes before each local worker's command, to run it in an engine's network."""
+        self.client, self._entry = client, entry
         self._remote = bool(remote_links)
         self._links: list[Link] = []
         self._readers: list[threading.Thread] = []
         self._inbox: queue.SimpleQueue[tuple[int, messages.FromWorker]] = queue.SimpleQueue()
         self._started = 0
-        for link in remote_links or [ProcessLink()]:
+        for link in remote_links or [ProcessLink(entry)]:
             self._add(link)
 
     def workers_for(self, load: Load, pace: Pace, host: str) -> int:
@@ -80,11 +83,12 @@ class Crew:
         job: Job,
         on_samples: Callable[[Samples], None],
         on_tick: Callable[[], None] = _ignore,
+        on_start: Callable[[int], None] = _ignore,
     ) -> ClientRecord:
         """Run `job` on its number of workers. If this raises, the crew is of no further use."""
         ranks = range(job.workers)
         while len(self._links) < job.workers:
-            self._add(ProcessLink())
+            self._add(ProcessLink(self._entry))
         clocks = [self._read_clock(rank, on_tick) for rank in ranks]
         elsewhere = {clock.host for clock in clocks} - {socket.gethostname()}
         if elsewhere and is_loopback(job.endpoint.route.host):
@@ -97,6 +101,7 @@ class Crew:
             self._tell(rank, Start(origin_us + clocks[rank].offset_us))
         self._started = job.workers
         try:
+            on_start(origin_us)
             done = self._gather(Done, job.workers, on_samples, on_tick)
         except BaseException:
             self.close()
@@ -177,10 +182,10 @@ class Crew:
 
 
 @contextmanager
-def open_crew(client: Client) -> Iterator[Crew]:
+def open_crew(client: Client, entry: Sequence[str] = ()) -> Iterator[Crew]:
     with ExitStack() as stack:
         links = stack.enter_context(ray_links(client.ray, client.workers)) if client.ray else []
-        crew = Crew(client, links)
+        crew = Crew(client, links, entry)
         stack.callback(crew.close)
         yield crew
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -23,7 +24,7 @@ class Link(Protocol):
 
 
 class ProcessLink:
-    def __init__(self) -> None:
+    def __init__(self, entry: Sequence[str] = ()) -> None:
         their_inbox, self._to_worker = os.pipe()
         self._from_worker, their_outbox = os.pipe()
         if hasattr(fcntl, "F_SETPIPE_SZ"):
@@ -37,7 +38,7 @@ class ProcessLink:
             f"from {__package__}.worker import main; main()"
         )
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
+            [*entry, sys.executable, "-P", "-c", start],
             stdin=their_inbox,
             stdout=their_outbox,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"},

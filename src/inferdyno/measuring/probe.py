@@ -33,7 +33,6 @@ class Calibration:
     rulers: tuple[Ruler, ...]
     # The chat template and the nonce, by the server's count. None if it gave none.
     framing_tokens: int | None
-    reports_cached_tokens: bool
 
 
 @dataclass
@@ -76,7 +75,7 @@ class Prober:
 
         rulers = tuple(_ruler_for(part, count) for part in parts)
         endpoint = replace(endpoint, sends_usage=bool(framing))
-        return Calibration(endpoint, rulers, framing, bare.cached_tokens is not None)
+        return Calibration(endpoint, rulers, framing)
 
 
 def _server_count(probe: Sample) -> int | None:

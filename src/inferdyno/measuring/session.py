@@ -9,12 +9,13 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from inferdyno.engines.dialect import Dialect
-from inferdyno.measuring.cache_counters import read_cache_counters
+from inferdyno.evidence.sampler import Sampler
+from inferdyno.evidence.witness import Witness
 from inferdyno.measuring.crew import Crew, Pace
 from inferdyno.measuring.messages import Endpoint, Job, Samples
 from inferdyno.measuring.precision import Scatter, Stopper
 from inferdyno.measuring.probe import Prober
-from inferdyno.records import CellRecord, ClientRecord, Sample, ServerCounts
+from inferdyno.records import CellRecord, ClientRecord, Sample
 from inferdyno.spec import Cell, Load, Slo, Spread
 from inferdyno.store.files import AppendedFile, decode_samples
 from inferdyno.workloads.series import Series, usual_output_tokens
@@ -40,6 +41,7 @@ class Session:
         crew: Crew,
         endpoint: Endpoint,
         dialects: Sequence[Dialect],
+        witness: Witness,
         slo: Slo,
         watcher: Watcher,
         on_tick: Callable[[], None],
@@ -48,10 +50,14 @@ class Session:
         self._crew, self._slo, self._watcher, self._on_tick = crew, slo, watcher, on_tick
         self._prober = Prober(endpoint, dialects)
         self._scatters: dict[object, Scatter] = defaultdict(Scatter)
-        self._may_have_counters = True
+        self._witness, self.takes_readings = witness, bool(witness.sources)
 
     def measure(
-        self, record: CellRecord, samples: AppendedFile, unmeasured: AppendedFile
+        self,
+        record: CellRecord,
+        samples: AppendedFile,
+        unmeasured: AppendedFile,
+        readings: AppendedFile | None,
     ) -> ClientRecord:
         cell = record.cell
         calibration = self._prober.calibrate(
@@ -70,29 +76,27 @@ class Session:
             arrivals_seed=cell.seed + cell.repeat,
             idle_timeout_s=self._crew.client.idle_timeout,
         )
+        # So that no cell finds the cache as full as the last one left it.
+        record.cache_reset = self._witness.reset_cache()
         pace = self._warm_up(job, unmeasured)
         if cell.cache == "warm":
-            job = self._prime(job, unmeasured)
+            job, record.failed_priming = self._prime(job, unmeasured)
         route = job.endpoint.route
         job = replace(job, workers=self._crew.workers_for(cell.load, pace, route.host))
 
-        before = None
-        if (
-            self._may_have_counters
-            and calibration.framing_tokens
-            and not calibration.reports_cached_tokens
-        ):
-            before = read_cache_counters(route)
-            self._may_have_counters = before is not None
-        client = self._run_measured(job, cell, samples)
-        if before and (after := read_cache_counters(route)):
-            record.server_counts = ServerCounts(
-                input_tokens=after.prompt_tokens - before.prompt_tokens,
-                cached_tokens=after.hits - before.hits,
-            )
+        record.healthy_before = self._witness.is_healthy()
+        if readings:
+            every_s = self._crew.client.sample_every
+            with Sampler(self._witness.sources, readings, every_s) as sampler:
+                client = self._run_measured(job, cell, samples, sampler.start)
+        else:
+            client = self._run_measured(job, cell, samples, lambda _: None)
+        record.healthy_after = self._witness.is_healthy()
         return client
 
-    def _run_measured(self, job: Job, cell: Cell, samples: AppendedFile) -> ClientRecord:
+    def _run_measured(
+        self, job: Job, cell: Cell, samples: AppendedFile, on_start: Callable[[int], None]
+    ) -> ClientRecord:
         # Groups whose lengths vary in other ways scatter in other ways.
         shape = cell.shape
         lengths = (
@@ -110,7 +114,8 @@ class Session:
                 self._crew.limit_requests(stopper.limit)
 
         self._watcher.measuring(cell)
-        client = self._crew.run(replace(job, limit=stopper and stopper.limit), store, self._on_tick)
+        job = replace(job, limit=stopper and stopper.limit)
+        client = self._crew.run(job, store, self._on_tick, on_start)
         if stopper:
             self._scatters[test] = stopper.scatter
         return client
@@ -141,8 +146,11 @@ class Session:
         token_s = fmean(gaps_us) / 1e6 if gaps_us else _GUESSED_TOKEN_S
         return Pace(tokens, fmean(waits_us or [0]) / 1e6 + tokens * token_s)
 
-    def _prime(self, job: Job, unmeasured: AppendedFile) -> Job:
-        """Each of the workload's prompts, or else one for each slot, is sent once by itself."""
+    def _prime(self, job: Job, unmeasured: AppendedFile) -> tuple[Job, int]:
+        """Each of the workload's prompts, or else one for each slot, is sent once by itself.
+
+        It gives the job that repeats them, and how many of them failed.
+        """
         self._watcher.doing("priming the cache")
         shape, wave = job.prompts.shape, _wave(job.load)
         # A few prompts cannot stand for a mix or a spread, and each level would get other ones.
@@ -152,8 +160,8 @@ class Session:
         prompts = replace(job.prompts, cycle=min(shape.distinct_prompts or own or wave, most))
         priming = replace(prompts, output_limit=_PRIMING_TOKENS)
         one_by_one = Load(concurrency=1, requests=prompts.cycle)
-        self._run_unmeasured(replace(job, prompts=priming, load=one_by_one), unmeasured)
-        return replace(job, prompts=prompts)
+        primed = self._run_unmeasured(replace(job, prompts=priming, load=one_by_one), unmeasured)
+        return replace(job, prompts=prompts), sum(each.error is not None for each in primed)
 
     def _run_unmeasured(self, job: Job, unmeasured: AppendedFile) -> list[Sample]:
         samples: list[Sample] = []

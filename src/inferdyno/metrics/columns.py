@@ -54,6 +54,7 @@ class Columns:
     estimated: Mask
     tool_calls_held: Mask
     skimmed: Mask
+    truncated: Mask
     arrivals: Values
     repeat: Values
     # Of all successful requests together.
@@ -64,7 +65,7 @@ class Columns:
         return len(self.ok)
 
 
-_FLAGS = ("ok", "estimated", "tool_calls_held", "skimmed", "answered")
+_FLAGS = ("ok", "estimated", "tool_calls_held", "skimmed", "answered", "truncated")
 _COPIED = [
     each.name
     for each in fields(Columns)
@@ -87,8 +88,8 @@ def to_columns(batches: Iterable[list[Sample]]) -> Columns:
             numbers[name].frombytes(_floats(list(map(attrgetter(name), batch))))
         numbers["arrivals"].frombytes(_floats([len(each.gaps_us) + 1 for each in batch]))
         flags["ok"].extend([each.error is None for each in batch])
-        flags["answered"].extend([each.answered for each in batch])
-        flags["skimmed"].extend([each.skimmed for each in batch])
+        for name in ("answered", "skimmed", "truncated"):
+            flags[name].extend(map(attrgetter(name), batch))
         flags["estimated"].extend(["tokens_estimated" in each.warnings for each in batch])
         flags["tool_calls_held"].extend(["tool_calls_held" in each.warnings for each in batch])
         of_successes = chain.from_iterable([each.gaps_us for each in batch if not each.error])

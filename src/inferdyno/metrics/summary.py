@@ -52,6 +52,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     errors: dict[str, int]
     error_messages: dict[str, str]
     warnings: list[str]
+    # Answers that were meant to stop by themselves, and reached their limit.
+    truncated: int
     seconds: float
     input_tokens: int | None
     cached_tokens: int | None
@@ -109,6 +111,7 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         errors=dict(samples.tally.errors),
         error_messages=samples.tally.messages,
         warnings=sorted({*samples.tally.warnings, *_stream_warnings(samples)}),
+        truncated=int(samples.truncated.sum()),
         seconds=seconds,
         input_tokens=input_tokens,
         cached_tokens=_total(samples.cached_tokens[ok]),

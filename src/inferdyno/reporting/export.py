@@ -1,13 +1,12 @@
 """A report as a file."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from inferdyno.errors import InputError
-from inferdyno.reporting import sweeps, table
+from inferdyno.reporting import evidence, sweeps, table
 from inferdyno.reporting.model import Report
 from inferdyno.store.manifest import write_atomically
 
@@ -28,11 +27,10 @@ def to_html(report: Report) -> str:
     )
     environment.filters |= {
         "number": table.number,
-        "shell": shlex.join,
         "printable": table.printable,
     }
     return environment.get_template("page.html.j2").render(
-        report=report, table=table, sweeps=sweeps
+        report=report, table=table, sweeps=sweeps, evidence=evidence
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferdyno.results import CellResult
+from inferdyno.results import CellResult, DeploymentResult
 from inferdyno.spec import Length, Shape
 from inferdyno.stats import Distribution, Estimate, samples_for_percentile
 
@@ -65,6 +65,7 @@ def columns_for(cells: list[CellResult]) -> list[Column]:
         Column("output tok/s", lambda c: number(c.output_tokens_per_s)),
         Column("±", lambda c: margin(c.intervals.get("output_tokens_per_s"))),
         Column("$/M tok", lambda c: number(c.usd_per_million_output_tokens)),
+        Column("J a token", lambda c: number(c.joules_per_output_token)),
         Column("SLO", _slo),
     ]
     return [column for column in columns if any(column.text(c) != UNDEFINED for c in cells)]
@@ -116,7 +117,7 @@ def _length(length: Length) -> str:
     )
 
 
-def notes_on(cells: list[CellResult]) -> list[Note]:
+def notes_on(cells: list[CellResult], deployments: list[DeploymentResult]) -> list[Note]:
     """Failed checks one by one, then each caveat once for each deployment."""
     notes = []
     caveats: dict[tuple[str, str], str] = {}
@@ -143,6 +144,10 @@ def notes_on(cells: list[CellResult]) -> list[Note]:
             caveats[result.deployment, "shared"] = "cells that measure the same thing share samples"
         for code in result.warnings:
             caveats[result.deployment, code] = f"{code}: {_WARNINGS.get(code, '')}"
+    for each in deployments:
+        for skipped in each.skipped:
+            workload = skipped.cell.workload
+            caveats[each.name, f"not {workload}"] = f"{workload} was not run: {skipped.reason}"
     alike: dict[str, list[str]] = {}
     for (deployment, _), text in caveats.items():
         alike.setdefault(text, []).append(deployment)

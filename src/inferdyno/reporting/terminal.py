@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from inferdyno.reporting import sweeps
+from inferdyno.reporting import evidence, sweeps
 from inferdyno.reporting.model import Report
 from inferdyno.reporting.table import by_workload, columns_for, notes_on, printable, row_label
 from inferdyno.results import CellResult
@@ -18,7 +18,8 @@ def print_report(report: Report, console: Console) -> None:
     named = report.recommendation is not None
     if not named:
         for launch in report.deployments[0].launches:
-            say(f"{launch.served_model} at {launch.url}\n", "bold")
+            engine = f" ({evidence.engine_of(launch)})" if launch.engine else ""
+            say(f"{launch.served_model} at {launch.url}{engine}\n", "bold")
     for title, cells in by_workload(report.cells).items():
         say(f"{title}; times in ms", "bold")
         _print_table(console, *_cell_rows(cells, named))
@@ -27,7 +28,7 @@ def print_report(report: Report, console: Console) -> None:
         _print_table(console, list(sweeps.POOLED_HEADINGS), pooled, labels=2)
     for line in sweeps.scaling_lines(report.curves):
         say(f"Scaling: {line}")
-    notes = notes_on(report.cells)
+    notes = notes_on(report.cells, report.deployments)
     for note in notes:
         label, style = ("Failed", "red") if note.failed else ("Note", "dim")
         say(f"{label}: {note.where}: {note.text}", style)

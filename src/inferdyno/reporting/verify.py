@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from inferdyno.checks import CUT_SHORT
+from inferdyno.checks.delivery import missing_requests
 from inferdyno.errors import DamagedRunError
-from inferdyno.load.pacers import scheduled_requests
 from inferdyno.records import CellRecord, Manifest, StoredFile
 from inferdyno.results import Paths, deployment_result, find_manifests
 from inferdyno.store.files import read_blocks, read_samples
@@ -44,7 +44,9 @@ def _problems_of(folder: Path, manifest: Manifest) -> Iterator[str]:
         for cell in record.cells:
             yield from (f"{name}, {cell.cell.label}: {p}" for p in _cell_problems(folder, cell))
         logs = [launch.log for launch in record.launches if launch.log]
-        yield from _damage(folder, [*logs, *(cell.unmeasured for cell in record.cells)])
+        yield from _damage(
+            folder, [*logs, *(file for cell in record.cells for file in cell.files[1:])]
+        )
 
 
 def _damage_to_earlier_results(path: Path) -> Iterator[str]:
@@ -54,7 +56,7 @@ def _damage_to_earlier_results(path: Path) -> Iterator[str]:
         except DamagedRunError as error:
             yield str(error)
             continue
-        files = [cell.samples for record in records for cell in record.cells]
+        files = [file for record in records for cell in record.cells for file in cell.files]
         yield from (f"{earlier}: {damage}" for damage in _damage(path.parent, files))
 
 
@@ -74,19 +76,11 @@ def _cell_problems(folder: Path, record: CellRecord) -> Iterator[str]:
     try:
         batches = read_samples(folder, record.samples)
         indexes = np.fromiter(
-            (sample.index for batch in batches for sample in batch if not sample.turn), np.int64
+            (sample.index for batch in batches for sample in batch if not sample.turn), np.float64
         )
     except DamagedRunError as error:
         yield str(error)
         return
-    load = record.cell.load
-    expected = scheduled_requests(load) if load.rate else load.requests or len(indexes)
-    if record.cell.precision:
-        expected = len(indexes)  # It stopped when it was precise enough.
-    distinct = len(np.unique(indexes))
-    if (
-        record.client
-        and not record.client.stopped_early
-        and not len(indexes) == distinct == expected
-    ):
-        yield f"{len(indexes)} samples of {distinct} requests are stored, and {expected} were sent"
+    ran_to_its_end = record.client and not record.client.stopped_early
+    if ran_to_its_end and (missing := missing_requests(record.cell, indexes)):
+        yield missing

@@ -2,16 +2,18 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from inferdyno.errors import DamagedRunError
-from inferdyno.records import Sample, StoredFile
+from inferdyno.records import Reading, Sample, StoredFile
 
 _BLOCK_BYTES = 2**18
 _decode_samples = msgspec.json.Decoder(Sample).decode_lines
+_decode_readings = msgspec.json.Decoder(Reading).decode_lines
 
 
 class AppendedFile:
@@ -23,19 +25,21 @@ class AppendedFile:
         self._file = (folder / relative).open("xb", buffering=0)
         self._digest = hashlib.sha256()
         self._lines = 0
+        self._lock = threading.Lock()
 
     def append(self, lines: bytes) -> None:
-        while lines:
-            written = self._file.write(lines)
-            self._digest.update(lines[:written])
-            self._lines += lines.count(b"\n", 0, written)
-            lines = lines[written:]
+        with self._lock:
+            while lines:
+                written = self._file.write(lines)
+                self._digest.update(lines[:written])
+                self._lines += lines.count(b"\n", 0, written)
+                lines = lines[written:]
 
     def __enter__(self) -> "AppendedFile":
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._file:
+        with self._lock, self._file:
             os.fsync(self._file.fileno())
         self.record.sha256, self.record.lines = self._digest.hexdigest(), self._lines
 
@@ -67,6 +71,15 @@ def read_samples(folder: Path, stored: StoredFile) -> Iterator[list[Sample]]:
             yield decode_samples(block)
         except (ValueError, msgspec.MsgspecError) as error:
             raise DamagedRunError(f"{stored.path} holds a damaged sample: {error}") from None
+
+
+def read_readings(folder: Path, stored: StoredFile | None) -> list[Reading]:
+    if stored is None:
+        return []
+    try:
+        return [each for block in read_blocks(folder, stored) for each in _decode_readings(block)]
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise DamagedRunError(f"{stored.path} holds a damaged reading: {error}") from None
 
 
 def decode_samples(lines: bytes) -> list[Sample]:

@@ -3,6 +3,7 @@
 import fcntl
 import re
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -19,6 +20,7 @@ REPORT = "report.html"
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._saving = threading.Lock()
         numbers = [re.match(r"\d+", file.name) for file in path.glob("*/[0-9]*-*")]
         self._numbers = count(1 + max((int(found[0]) for found in numbers if found), default=0))
 
@@ -32,7 +34,8 @@ class RunFolder:
         return None
 
     def save(self, manifest: Manifest) -> None:
-        write_manifest(self.path / MANIFEST, manifest)
+        with self._saving:
+            write_manifest(self.path / MANIFEST, manifest)
 
     def new_stem(self, label: str) -> str:
         """The start of a file name that nothing in the folder has had."""

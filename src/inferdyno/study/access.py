@@ -2,13 +2,14 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from inferdyno.errors import InputError
 from inferdyno.load.route import Route, public_url, route_to
-from inferdyno.redaction import MASK, Redactor, secrets_in, secrets_in_command
+from inferdyno.redaction import MASK, Redactor, names_a_secret, secrets_in, secrets_in_command
 from inferdyno.spec import Deployment
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -41,17 +42,32 @@ def expand_variables(values: dict[str, str]) -> dict[str, str]:
 
 
 def secrets_of(deployment: Deployment) -> tuple[str, ...]:
-    found = secrets_in_command(deployment.args)
+    found = secrets_in_command([*deployment.command, *deployment.args])
     found += secrets_in([expand_variables(deployment.env), deployment.extra_body])
     found += route_of(deployment, deployment.url or "localhost").secrets()
     if not deployment.url:
         # An engine inherits these, and may print them. Short values are flags, not tokens.
         found += secrets_in({name: value for name, value in os.environ.items() if len(value) >= 12})
+        found += _saved_hub_token(os.environ | deployment.env)
     return tuple(found)
 
 
+def _saved_hub_token(env: dict[str, str]) -> list[str]:
+    """Where `hf auth login` puts it. Asking the hub's library would cost its import."""
+    cache = Path(env.get("XDG_CACHE_HOME", "~/.cache"))
+    path = env.get("HF_TOKEN_PATH") or Path(env.get("HF_HOME", cache / "huggingface"), "token")
+    try:
+        return Path(path).expanduser().read_text().split()
+    except (OSError, ValueError, RuntimeError):
+        return []
+
+
+def masked_variables(variables: dict[str, str], redact: Redactor) -> dict[str, str]:
+    return {k: MASK if names_a_secret(k) else redact(v) for k, v in sorted(variables.items())}
+
+
 def for_storing(deployment: Deployment) -> Deployment:
-    redact = Redactor(secrets_of(deployment))
+    redact, hardware = Redactor(secrets_of(deployment)), deployment.hardware
 
     def masked(value: Any) -> Any:
         if isinstance(value, dict):
@@ -63,6 +79,9 @@ def for_storing(deployment: Deployment) -> Deployment:
     return replace(
         deployment,
         url=deployment.url and public_url(deployment.url),
+        metrics_url=deployment.metrics_url and public_url(deployment.metrics_url),
+        hardware=replace(hardware, dcgm=hardware.dcgm and public_url(hardware.dcgm)),
+        command=masked(deployment.command),
         args=masked(deployment.args),
         env=masked(deployment.env),
         extra_body=masked(deployment.extra_body),

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from inferdyno.errors import DeploymentError, InputError
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report
@@ -31,6 +33,7 @@ def run(
     study: str | Path | Study,
     out: str | Path | None = None,
     *,
+    side_by_side: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Report:
     """Launch, measure and stop each deployment, recommend one, and write report.html.
@@ -39,6 +42,8 @@ def run(
     study is wrong. A deployment that fails is in the report, and raises nothing.
     """
     checked = load_study(study)
+    if side_by_side:
+        checked = replace(checked, side_by_side=True)
     folder = Path(out) if out else RUNS_FOLDER / checked.name.replace("/", "-").lstrip(".")
     result = run_study(checked, folder, "run", on_progress)
     save_report(result, folder / REPORT)
@@ -85,6 +90,10 @@ def bench(
     headers: Mapping[str, str] | None = None,
     extra_body: Mapping[str, Any] | None = None,
     ca_bundle: str | Path | None = None,
+    metrics_url: str | None = None,
+    dcgm: str | None = None,
+    gpus: int | Sequence[int] | str | None = None,
+    sample_every: float | str | None = None,
     idle_timeout: float | str | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -124,12 +133,16 @@ def bench(
     deployment = {
         "url": url or " ", "model": model, "tokenizer": tokenizer, "api_key_env": api_key_env,
         "headers": headers, "extra_body": extra_body, "ca_bundle": ca_bundle,
+        "metrics_url": metrics_url, "hardware": {"dcgm": dcgm, "gpus": gpus},
         "price": None if usd_per_hour is None else {"usd_per_hour": usd_per_hour},
     }  # fmt: skip
     written = work | {
         "name": "bench", "slo": slo, "seed": seed, "scale": scale, "scale_load": scale_load,
         "precision": precision, "budget": budget, "deployments": {"endpoint": deployment},
-        "client": {"idle_timeout": idle_timeout, "workers": workers, "ray": ray},
+        "client": {
+            "idle_timeout": idle_timeout, "workers": workers, "ray": ray,
+            "sample_every": sample_every,
+        },
     }  # fmt: skip
     study = check_study(tree_of(written), Path(), lambda keys, _: _option_of(keys))
     folder = Path(out) if out else _new_bench_folder()

@@ -1,6 +1,9 @@
 """The time and money that one invocation may spend."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from inferdyno.errors import InferdynoError
 from inferdyno.spec import Budget, Price
@@ -10,25 +13,35 @@ class BudgetSpentError(InferdynoError):
     """Ends the study as an interrupt would, but with a report."""
 
 
+@dataclass
+class _Rental:
+    usd_per_hour: float
+    began: float
+    ended: float | None = None
+
+
 class Meter:
-    """A deployment costs its price from the start of its launch until the next one begins."""
+    """A deployment costs its price from the start of its launch until it has stopped."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._began = self._since = time.monotonic()
-        self._spent_usd = self._usd_per_hour = 0.0
+        self._began = time.monotonic()
+        self._rentals: list[_Rental] = []
 
-    def begin(self, price: Price | None) -> None:
-        self._spent_usd, self._since = self._usd_so_far(), time.monotonic()
-        self._usd_per_hour = price.usd_per_hour if price else 0.0
+    @contextmanager
+    def spending(self, price: Price | None) -> Iterator[None]:
         self.check()
+        rental = _Rental(price.usd_per_hour if price else 0.0, time.monotonic())
+        self._rentals.append(rental)
+        try:
+            yield
+        finally:
+            rental.ended = time.monotonic()
 
     def check(self) -> None:
-        seconds, usd = self._budget.time, self._budget.usd
-        if seconds and time.monotonic() - self._began >= seconds:
+        seconds, usd, now = self._budget.time, self._budget.usd, time.monotonic()
+        if seconds and now - self._began >= seconds:
             raise BudgetSpentError(f"the budget of {seconds:g} s ran out")
-        if usd and self._usd_so_far() >= usd:
+        spent = sum(r.usd_per_hour * ((r.ended or now) - r.began) / 3600 for r in self._rentals)
+        if usd and spent >= usd:
             raise BudgetSpentError(f"the budget of ${usd:g} ran out")
-
-    def _usd_so_far(self) -> float:
-        return self._spent_usd + self._usd_per_hour * (time.monotonic() - self._since) / 3600

@@ -21,6 +21,10 @@ _SECONDS = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
 }
+_SHORT_NAMES = {
+    "bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32",
+    "gpu": "cuda",
+}  # fmt: skip
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -28,6 +32,8 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 class Problem:
     keys: Keys
     cause: str
+    # Where the keys no longer lead to it.
+    line: int | None = None
 
 
 class _MistakeError(Exception):
@@ -148,6 +154,7 @@ def _json_value(node: Node) -> Any:
 
 def _choice(node: Node, choices: tuple[str, ...]) -> str:
     name = key_name(str(node.value))
+    name = _SHORT_NAMES.get(name, name)
     if name not in choices:
         raise _MistakeError(f"{_found(node)} is not valid here; {suggest(name, choices)}")
     return name

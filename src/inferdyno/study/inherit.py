@@ -9,7 +9,7 @@ from inferdyno.study.convert import Problem
 from inferdyno.study.tree import MAX_DEPTH, Node, key_name
 
 # Their keys are the user's own, so letter case counts.
-_VERBATIM = ("env", "headers", "extra_body")
+_VERBATIM = ("env", "headers", "extra_body", "matrix")
 _OUTPUT_KEYS = {"output_tokens", "max_output_tokens"}
 
 
@@ -18,7 +18,7 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
 
     def resolve(written: dict[str, Node], name: str, trail: tuple[str, ...]) -> Node:
         node = written[name]
-        link = _named(node).get("extends")
+        link = named_entries(node).get("extends")
         if link is None or link.value is None or link.text is None:
             return node
         if link.text not in written:
@@ -28,7 +28,7 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
         elif len(trail) > MAX_DEPTH:
             cause = f"extends more than {MAX_DEPTH} deep"
         else:
-            return _merge(resolve(written, link.text, (*trail, link.text)), node, verbatim=False)
+            return merge(resolve(written, link.text, (*trail, link.text)), node, verbatim=False)
         problems.append(Problem(("deployments", name, "extends"), cause))
         return node
 
@@ -42,15 +42,15 @@ def hand_down_keys(root: Node) -> Node:
 
 def _rewrite(root: Node, section: str, change: Callable[[dict[str, Node], str], Node]) -> Node:
     """Change each named entry of a top-level section. A malformed one is left to the converter."""
-    key = next((key for key in _entries(root) if key_name(key) == section), None)
-    if key is None or not (written := _entries(root.value[key])):
+    key = next((key for key in entries_of(root) if key_name(key) == section), None)
+    if key is None or not (written := entries_of(root.value[key])):
         return root
     changed = {name: change(written, name) for name in written}
     return replace(root, value=root.value | {key: replace(root.value[key], value=changed)})
 
 
 def _hand_down(node: Node) -> Node:
-    own = _named(node)
+    own = named_entries(node)
     kind = next(
         (k for k in ("groups", "mix") if k in own and isinstance(own[k].value, dict | list)), None
     )
@@ -63,9 +63,9 @@ def _hand_down(node: Node) -> Node:
     def heir(child: Node) -> Node:
         if not isinstance(child.value, dict | None):
             return child
-        replaced = _OUTPUT_KEYS if _named(child).keys() & _OUTPUT_KEYS else set()
+        replaced = _OUTPUT_KEYS if named_entries(child).keys() & _OUTPUT_KEYS else set()
         inherited = {k: v for k, v in given.items() if k not in replaced}
-        return _hand_down(replace(child, value=inherited | _named(child)))
+        return _hand_down(replace(child, value=inherited | named_entries(child)))
 
     heirs = own[kind].value
     if isinstance(heirs, list):
@@ -81,21 +81,21 @@ def _hand_down(node: Node) -> Node:
     return replace(node, value=kept | {kind: replace(own[kind], value=heirs)}) if heirs else node
 
 
-def _entries(node: Node) -> dict[str, Node]:
+def entries_of(node: Node) -> dict[str, Node]:
     return node.value if isinstance(node.value, dict) else {}
 
 
-def _named(node: Node) -> dict[str, Node]:
-    return {key_name(k): v for k, v in _entries(node).items()}
+def named_entries(node: Node) -> dict[str, Node]:
+    return {key_name(k): v for k, v in entries_of(node).items()}
 
 
-def _merge(base: Node, changes: Node, verbatim: bool) -> Node:
+def merge(base: Node, changes: Node, verbatim: bool) -> Node:
     if not (isinstance(base.value, dict) and isinstance(changes.value, dict)):
         return changes
-    merged = dict(base.value) if verbatim else _named(base)
-    for key, child in (changes.value if verbatim else _named(changes)).items():
+    merged = dict(base.value) if verbatim else named_entries(base)
+    for key, child in (changes.value if verbatim else named_entries(changes)).items():
         inherited = merged.get(key, Node(None))
-        merged[key] = _merge(inherited, child, verbatim or key in _VERBATIM)
+        merged[key] = merge(inherited, child, verbatim or key in _VERBATIM)
         if verbatim and child.value is None and inherited.value is not None:
             del merged[key]
     return replace(changes, value=merged)

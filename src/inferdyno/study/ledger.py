@@ -1,21 +1,27 @@
 """One deployment's cells: which are still to do, and the record of each as it is measured."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
 from inferdyno.checks import is_eligible, run_checks
 from inferdyno.checks.evidence import Evidence
 from inferdyno.decision.search import Trial, next_level
+from inferdyno.engines import ENGINES
+from inferdyno.engines.protocol import Engine
 from inferdyno.measuring.session import Session
 from inferdyno.metrics.columns import to_columns
+from inferdyno.metrics.gpus import gpu_figures
+from inferdyno.metrics.server import server_figures
 from inferdyno.metrics.summary import Summary, summarize
-from inferdyno.records import CellRecord, Manifest
+from inferdyno.records import CellRecord, Manifest, SkippedCell
 from inferdyno.results import read_cells
 from inferdyno.spec import Cell, Study
-from inferdyno.store.files import read_samples
+from inferdyno.store.files import read_readings, read_samples
 from inferdyno.store.folder import RunFolder
 from inferdyno.study.cells import at_level
+from inferdyno.study.fairness import why_unfair
 from inferdyno.study.resume import setup_of, timestamp
 
 # An engine's sockets close a moment before its process is seen to have ended.
@@ -32,6 +38,18 @@ class Ledger:
         self._study, self._plan, self._folder, self._manifest = study, plan, folder, manifest
         self.pending = {key: cell for key, cell in plan.items() if self.next_cell(key)}
         self.record.cells_left = len(self.pending)
+        self._company: set[str] = set()
+        if engine := study.deployments[name].engine:
+            self.skip_unfair(ENGINES[engine])
+
+    def skip_unfair(self, engine: Engine) -> None:
+        for fingerprint, cell in list(self.pending.items()):
+            if reason := why_unfair(engine, cell):
+                self.record.skipped.append(SkippedCell(cell=cell, reason=reason))
+                self.strike_off(fingerprint)
+
+    def note_company(self, others: list[str]) -> None:
+        self._company.update(others)
 
     def next_cell(self, fingerprint: str) -> Cell | None:
         """The planned cell if it is not stored; for a search, its next trial."""
@@ -64,10 +82,14 @@ class Ledger:
         self, fingerprint: str, cell: Cell, session: Session, check_alive: Callable[[float], None]
     ) -> None:
         folder = self._folder
-        stem = f"samples/{folder.new_stem(f'{self.name} {cell.label}')}"
+        stem = folder.new_stem(f"{self.name} {cell.label}")
+        self._company.clear()
         with (
-            folder.create(f"{stem}.jsonl") as samples,
-            folder.create(f"{stem}.unmeasured.jsonl") as unmeasured,
+            folder.create(f"samples/{stem}.jsonl") as samples,
+            folder.create(f"samples/{stem}.unmeasured.jsonl") as unmeasured,
+            folder.create(f"readings/{stem}.jsonl")
+            if session.takes_readings
+            else nullcontext() as readings,
         ):
             record = CellRecord(
                 cell=cell,
@@ -77,14 +99,22 @@ class Ledger:
                 started=timestamp(),
                 samples=samples.record,
                 unmeasured=unmeasured.record,
+                readings=readings.record if readings else None,
             )
             self.record.cells.append(record)
             folder.save(self._manifest)
-            client = session.measure(record, samples, unmeasured)
+            client = session.measure(record, samples, unmeasured, readings)
+        record.beside = sorted(self._company)
         columns = to_columns(read_samples(folder.path, record.samples))
         summary = self.summaries[record.samples.path] = summarize(columns, cell, self._study.slo)
-        check_alive(_DYING_S if summary.requests.failed else 0)
-        record.checks = run_checks(Evidence(self.record.spec, record, client, columns, summary))
+        check_alive(_DYING_S if summary.requests.failed or record.healthy_after is False else 0)
+        taken = [read_readings(folder.path, record.readings)]
+        record.checks = run_checks(
+            Evidence(
+                self.record.spec, self.record.launches[-1], record, client, columns, summary,
+                server_figures(taken), gpu_figures(taken),
+            )
+        )  # fmt: skip
         record.client, record.finished, record.successes = client, True, summary.requests.ok
         folder.save(self._manifest)
 
@@ -94,7 +124,10 @@ class Ledger:
 
     def put_in_order(self) -> None:
         place = {fingerprint: number for number, fingerprint in enumerate(self._plan)}
-        self.record.cells.sort(key=lambda each: (place[each.fingerprint], each.cell.load.level))
+        # Not in place: a list is empty while it is sorted, and another thread may be saving it.
+        self.record.cells = sorted(
+            self.record.cells, key=lambda each: (place[each.fingerprint], each.cell.load.level)
+        )
 
 
 def _what_it_measures(cell: Cell) -> object:

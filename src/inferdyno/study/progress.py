@@ -1,6 +1,7 @@
 """Where a study stands, and how long it has left."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from statistics import fmean
@@ -16,6 +17,10 @@ from inferdyno.workloads.series import usual_output_tokens
 class Status(msgspec.Struct, frozen=True, kw_only=True):
     deployment: str
     activity: str
+    # Something that the user should know now. It is given once.
+    notice: str | None
+    # The deployments that are under way: several, when they run side by side.
+    running: list[str]
     # Of the cell being measured. A closed loop that runs for a time has no total.
     requests_done: int
     requests_failed: int
@@ -31,80 +36,70 @@ OnProgress = Callable[[Status], None]
 
 
 class Tracker:
-    def __init__(self, pending: dict[str, list[Cell]], total: int, on_progress: OnProgress | None):
-        self._pending = pending
+    """Of the whole study. `pending` holds each deployment's cells until they are struck off."""
+
+    def __init__(
+        self, pending: dict[str, dict[str, Cell]], total: int, on_progress: OnProgress | None
+    ) -> None:
+        self._pending = dict(pending)
         self._total = total
         self._on_progress = on_progress
-        self._began = self._measuring_since = time.monotonic()
-        self._deployment = self._activity = ""
-        self._cell: Cell | None = None
-        self._done = self._failed = 0
+        self._began = time.monotonic()
+        self._lanes: dict[str, Lane] = {}
+        self._lock = threading.Lock()
         self._startups_s: list[float] = []
         self._cell_s: dict[Cell, float] = {}
         self._seconds_a_unit: float | None = None
 
-    def begin_deployment(self, name: str) -> None:
-        self._deployment = name
+    def begin_deployment(self, name: str) -> "Lane":
+        with self._lock:
+            self._lanes[name] = Lane(name, self)
+            return self._lanes[name]
+
+    def end_deployment(self, name: str) -> None:
+        with self._lock:
+            del self._lanes[name]
+            self._total -= len(self._pending.pop(name))
+
+    def others_than(self, name: str) -> list[str]:
+        with self._lock:
+            return [each for each in self._lanes if each != name]
 
     def started_in(self, seconds: float) -> None:
         self._startups_s.append(seconds)
 
-    def doing(self, activity: str) -> None:
-        self._activity, self._cell = activity, None
-        self._done = self._failed = 0
-        self.tick()
-
-    def measuring(self, cell: Cell) -> None:
-        self._done = self._failed = 0
-        self._activity, self._cell = cell.label, cell
-        self._measuring_since = time.monotonic()
-        self.tick()
-
-    def finished_requests(self, count: int, failed: int) -> None:
-        self._done += count
-        self._failed += failed
-
-    def end_cell(self) -> None:
-        self._pending[self._deployment].pop(0)
-        if cell := self._cell:
-            self._cell_s[cell] = time.monotonic() - self._measuring_since
-            self._learn_speed(cell, self._cell_s[cell])
-        self._cell = None
-
-    def end_deployment(self) -> None:
-        self._total -= len(self._pending.pop(self._deployment))
-
-    def tick(self) -> None:
-        if self._on_progress is None:
-            return
-        status = Status(
-            deployment=self._deployment,
-            activity=self._activity,
-            requests_done=self._done,
-            requests_failed=self._failed,
-            requests_total=_requests(self._cell) if self._cell else None,
-            cells_done=self._total - sum(map(len, self._pending.values())),
-            cells_total=self._total,
-            elapsed_s=time.monotonic() - self._began,
-            remaining_s=self._remaining_s(),
-        )
-        self._on_progress(status)
-
-    def _remaining_s(self) -> float | None:
-        spent_s = time.monotonic() - self._measuring_since if self._cell else 0.0
-        if self._cell and self._done and (total := _requests(self._cell)):
-            self._cell_s[self._cell] = spent_s * total / self._done
-            self._learn_speed(self._cell, self._cell_s[self._cell])
-        expected = [self._expected_s(cell) for cells in self._pending.values() for cell in cells]
-        if None in expected:
-            return None
-        launches = len(self._pending.keys() - {self._deployment})
-        cells_s = sum(filter(None, expected)) - spent_s
-        return max(0.0, cells_s) + launches * fmean(self._startups_s or [0])
-
-    def _learn_speed(self, cell: Cell, seconds: float) -> None:
+    def learn(self, cell: Cell, seconds: float) -> None:
+        self._cell_s[cell] = seconds
         if cell.load.concurrency and cell.load.requests:
             self._seconds_a_unit = seconds / _work(cell)
+
+    def show(self, lane: "Lane", notice: str | None) -> None:
+        if self._on_progress is None:
+            return
+        with self._lock:
+            status = Status(
+                deployment=lane.name,
+                activity=lane.activity,
+                notice=notice,
+                running=list(self._lanes),
+                requests_done=lane.done,
+                requests_failed=lane.failed,
+                requests_total=_requests(lane.cell) if lane.cell else None,
+                cells_done=self._total - sum(map(len, self._pending.values())),
+                cells_total=self._total,
+                elapsed_s=time.monotonic() - self._began,
+                remaining_s=self._remaining_s(),
+            )
+            self._on_progress(status)
+
+    def _remaining_s(self) -> float | None:
+        cells = [cell for own in self._pending.values() for cell in list(own.values())]
+        expected = list(map(self._expected_s, cells))
+        if None in expected:
+            return None
+        cells_s = sum(filter(None, expected)) - sum(each.spent_s for each in self._lanes.values())
+        launches_s = len(self._pending.keys() - self._lanes.keys()) * fmean(self._startups_s or [0])
+        return (max(0.0, cells_s) + launches_s) / len(self._lanes)
 
     def _expected_s(self, cell: Cell) -> float | None:
         load = cell.load
@@ -117,6 +112,48 @@ class Tracker:
         return self._cell_s.get(cell) or (
             self._seconds_a_unit and self._seconds_a_unit * _work(cell)
         )
+
+
+class Lane:
+    """Of one deployment."""
+
+    def __init__(self, name: str, tracker: Tracker) -> None:
+        self.name, self.activity = name, ""
+        self.cell: Cell | None = None
+        self.done = self.failed = 0
+        self._tracker, self._since = tracker, time.monotonic()
+
+    @property
+    def spent_s(self) -> float:
+        return time.monotonic() - self._since if self.cell else 0.0
+
+    def doing(self, activity: str) -> None:
+        self._begin(activity, None)
+
+    def measuring(self, cell: Cell) -> None:
+        self._begin(cell.label, cell)
+
+    def notify(self, notice: str) -> None:
+        self._tracker.show(self, notice)
+
+    def finished_requests(self, count: int, failed: int) -> None:
+        self.done += count
+        self.failed += failed
+
+    def end_cell(self) -> None:
+        if self.cell:
+            self._tracker.learn(self.cell, self.spent_s)
+        self.cell = None
+
+    def tick(self) -> None:
+        if self.cell and self.done and (total := _requests(self.cell)):
+            self._tracker.learn(self.cell, self.spent_s * total / self.done)
+        self._tracker.show(self, None)
+
+    def _begin(self, activity: str, cell: Cell | None) -> None:
+        self.activity, self.cell, self._since = activity, cell, time.monotonic()
+        self.done = self.failed = 0
+        self.tick()
 
 
 def _requests(cell: Cell) -> int | None:

@@ -1,5 +1,7 @@
 """From a file, or from Python values, to a study that is known to be sound."""
 
+import re
+import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,18 +9,19 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from inferdyno.engines import DEFAULT_ENGINE
+from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.errors import InputError
-from inferdyno.spec import Deployment, Shape, Slo, Study, Suite, Workload
+from inferdyno.spec import Deployment, Settings, Shape, Slo, Study, Suite, Workload
 from inferdyno.study.convert import Converter, Problem
 from inferdyno.study.inherit import apply_extends, hand_down_keys
+from inferdyno.study.matrix import expand_matrices
 from inferdyno.study.suites import suite_path
 from inferdyno.study.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.study.validate import problems_of
 from inferdyno.workloads.generators import GENERATORS
 
 _MOST_PROBLEMS_SHOWN = 20
-_FILE_SUFFIXES = (".gguf", ".json", ".jsonl", ".csv", ".tsv", ".txt")
+_FILE_SUFFIXES = (".gguf", ".litertlm", ".json", ".jsonl", ".csv", ".tsv", ".txt")
 AnyShape = TypeVar("AnyShape", bound=Shape)
 
 Locate = Callable[[Keys, int | None], str]
@@ -38,7 +41,8 @@ def load_study(study: str | Path | Study) -> Study:
 def check_study(root: Node, folder: Path, locate: Locate) -> Study:
     """Paths are relative to `folder`. `locate` words where a mistake is."""
     converter = Converter()
-    root = hand_down_keys(apply_extends(root, converter.problems))
+    root = expand_matrices(apply_extends(root, converter.problems), converter.problems)
+    root = hand_down_keys(root)
     study: Study | None = converter.convert(root, Study)
     problems = converter.problems
     if study:
@@ -118,19 +122,50 @@ def _path(folder: Path, value: str | None, always: bool = False) -> str | None:
 
 
 def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
-    path = partial(_path, folder)
-    launched = not deployment.url
-    model, program = deployment.model or study.model, deployment.program
-    engine = deployment.engine or (DEFAULT_ENGINE if launched else None)
+    path, launched = partial(_path, folder), not deployment.url
+    model, command = deployment.model or study.model, _words(deployment.command)
+    usual = UNKNOWN.name if command else DEFAULT_ENGINE if launched else None
+    engine = _engine_named(deployment.engine) if deployment.engine else usual
+
+    def program(name: str | None) -> str | None:
+        return path(name, always=True) if name and "/" in name else name
+
     return replace(
         deployment,
         extends=None,
         model=path(model) if launched else model,
-        engine=engine and engine.lower(),
-        program=path(program, always=True) if program and "/" in program else program,
+        engine=engine,
+        environment=path(deployment.environment, always=True),
+        program=program(deployment.program),
+        command=command and (program(command[0]) or "", *command[1:]),
+        settings=_complete_settings(deployment, engine, folder),
         tokenizer=path(deployment.tokenizer),
         ca_bundle=path(deployment.ca_bundle, always=True),
     )
+
+
+def _complete_settings(deployment: Deployment, engine: str | None, folder: Path) -> Settings:
+    settings, count = deployment.settings, deployment.hardware.count or 1
+    if count > 1 and "tensor_parallel" in ENGINES.get(engine or "", UNKNOWN).settings:
+        settings = replace(settings, tensor_parallel=settings.tensor_parallel or count)
+    if speculation := settings.speculation:
+        located = replace(speculation, draft=_path(folder, speculation.draft))
+        settings = replace(settings, speculation=located)
+    return settings
+
+
+def _engine_named(written: str) -> str:
+    """However it is punctuated: `llama_cpp`, `Ray Serve`, `mistralrs`."""
+    letters = partial(re.sub, r"[\W_]", "")
+    return next((name for name in ENGINES if letters(name) == letters(written.lower())), written)
+
+
+def _words(command: tuple[str, ...]) -> tuple[str, ...]:
+    """One line is split as a shell would split it, and no shell runs it."""
+    try:
+        return tuple(shlex.split(command[0])) if len(command) == 1 else command
+    except ValueError:
+        return command  # With a quote left open, it is refused as a program that is missing.
 
 
 def _at_its_source(problem: Problem, root: Node) -> Problem:
@@ -144,9 +179,10 @@ def _list(problems: list[Problem], root: Node, locate: Locate) -> str:
     # An inherited mistake is one mistake.
     places: dict[tuple[object, str], Problem] = {}
     problems = [_at_its_source(problem, root) for problem in problems]
-    for problem in sorted(problems, key=lambda each: root.line_of(each.keys) or 0):
-        places.setdefault((root.line_of(problem.keys) or problem.keys, problem.cause), problem)
-    lines = [f"{locate(p.keys, root.line_of(p.keys))}: {p.cause}" for p in places.values()]
+    problems = [Problem(p.keys, p.cause, p.line or root.line_of(p.keys)) for p in problems]
+    for problem in sorted(problems, key=lambda each: each.line or 0):
+        places.setdefault((problem.line or problem.keys, problem.cause), problem)
+    lines = [f"{locate(p.keys, p.line)}: {p.cause}" for p in places.values()]
     if len(lines) > _MOST_PROBLEMS_SHOWN:
         lines[_MOST_PROBLEMS_SHOWN:] = [f"and {len(lines) - _MOST_PROBLEMS_SHOWN} more"]
     return "\n".join(lines)

@@ -16,14 +16,17 @@ from inferdyno.host import observe_host
 from inferdyno.records import CellRecord, DeploymentRecord, Manifest
 from inferdyno.redaction import names_a_secret
 from inferdyno.spec import Cell, Deployment, Study
-from inferdyno.store.files import read_blocks
+from inferdyno.store.files import read_blocks, read_readings
 from inferdyno.store.folder import RunFolder
 from inferdyno.study.access import expand_variables, for_storing
 from inferdyno.study.cells import cells_of
-from inferdyno.targets.local import find_program
+from inferdyno.targets.gpus import suitable_gpus
+from inferdyno.targets.programs import find_program, package_version
 
 # For each deployment, its cells by fingerprint.
 Plan = dict[str, dict[str, Cell]]
+# These fail for what else was going on, which may be over by the next run.
+_OF_THE_MOMENT = ("counts_agree", "gpus_unshared", "priming_excluded")
 
 
 def timestamp() -> str:
@@ -87,7 +90,7 @@ def open_manifest(
                 cell.cell = replace(cell.cell, ranked=plan[name][cell.fingerprint].ranked)
                 records[name].cells.append(cell)
             elif unchanged:
-                manifest.set_aside += [cell.samples, cell.unmeasured]
+                manifest.set_aside += cell.files
         if unchanged or records[name].cells:
             records[name].launches = stored.deployments[name].launches
     return manifest
@@ -98,10 +101,13 @@ def _is_reusable(folder: Path, record: CellRecord, setup: str) -> bool:
         return False
     if record.client.stopped_early and not record.cell.load.search:
         return False
+    if any(check.verdict == "fail" and check.name in _OF_THE_MOMENT for check in record.checks):
+        return False
     # A failed check is a result, unless nothing was measured or its remedy has been applied.
     if not is_eligible(record.checks) and (record.setup != setup or not record.successes):
         return False
     try:
+        read_readings(folder, record.readings)
         return any(list(map(bool, read_blocks(folder, record.samples))))
     except DamagedRunError:
         return False
@@ -116,15 +122,20 @@ def _identity(deployment: Deployment) -> list[object]:
         headers={name: value for name, value in headers.items() if not names_a_secret(name)},
         price=None,
         api_key_env=None,
+        confine=None,
         start_timeout=1.0,
     )
     if deployment.engine is None:
         return [spec]
     engine = ENGINES[deployment.engine]
     inherited = {k: v for k, v in os.environ.items() if k.startswith(engine.variable_prefixes)}
-    named = [each.rpartition("=")[2] for each in deployment.args]
-    paths = [find_program(deployment.program or engine.program), deployment.model, *named]
-    return [spec, observe_host(), inherited, [_file_states(path) for path in paths if path]]
+    named = [each.rpartition("=")[2] for each in (*deployment.command, *deployment.args)]
+    program = find_program(deployment, engine)
+    paths = [program, deployment.model, deployment.settings.draft, *named]
+    # Python itself does not change when the engine is upgraded.
+    package = engine.program == "python" and package_version(program or "", engine.package or "")
+    gpus = sorted({gpu.name for gpu in suitable_gpus(deployment)})
+    return [spec, observe_host(), gpus, inherited, package, [_file_states(p) for p in paths if p]]
 
 
 def _file_states(name: str) -> list[tuple[str, int, int]]:

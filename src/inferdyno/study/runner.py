@@ -1,27 +1,34 @@
 """Running a study: for each deployment bring it up, measure its cells, and take it down."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from inferdyno.engines import ENGINES
 from inferdyno.errors import DeploymentError
 from inferdyno.host import observe_host
 from inferdyno.measuring.crew import open_crew
 from inferdyno.measuring.session import Session
-from inferdyno.records import LaunchRecord, Manifest
+from inferdyno.records import DeploymentRecord, Gpu, LaunchRecord, Manifest
 from inferdyno.reporting.model import Report, report_on_run
 from inferdyno.spec import Cell, Study
 from inferdyno.store.folder import RunFolder, hold_folder
 from inferdyno.study.budget import BudgetSpentError, Meter
+from inferdyno.study.launching import Launcher
 from inferdyno.study.ledger import Ledger
-from inferdyno.study.progress import OnProgress, Tracker
+from inferdyno.study.progress import Lane, OnProgress, Tracker
 from inferdyno.study.resume import open_manifest, plan_of, timestamp
-from inferdyno.study.serving import Served, launch, reach
+from inferdyno.study.serving import Served, reach
+from inferdyno.study.side_by_side import run_side_by_side
 from inferdyno.study.signals import interrupted_once
+from inferdyno.targets.gpus import choose_gpus
+from inferdyno.targets.network import Network, open_network
 from inferdyno.targets.process_tree import stop_leftovers
+from inferdyno.targets.weights import WeightsShelf
 from inferdyno.version import VERSION
 
 
@@ -37,17 +44,20 @@ def run_study(
     with interrupted_once(), hold_folder(out) as folder:
         stop_leftovers(out)
         manifest = open_manifest(folder, study, plan, command)
-        ledgers = [Ledger(study, name, cells, folder, manifest) for name, cells in plan.items()]
-        waiting = {each.name: list(each.pending.values()) for each in ledgers if each.pending}
+        ledgers = {name: Ledger(study, name, own, folder, manifest) for name, own in plan.items()}
+        waiting = {name: each.pending for name, each in ledgers.items() if each.pending}
         tracker = Tracker(waiting, sum(map(len, plan.values())), on_progress)
         deadline = time_limit_s and time.monotonic() + time_limit_s
-        runner = _Runner(study, folder, manifest, tracker, Meter(study.budget), deadline)
+        runner = _Runner(study, folder, manifest, ledgers, tracker, Meter(study.budget), deadline)
+        deployments = {name: study.deployments[name] for name in waiting}
         with suppress(BudgetSpentError):
-            for ledger in ledgers:
-                if ledger.pending:
-                    runner.run_deployment(ledger)
+            if study.side_by_side:
+                run_side_by_side(deployments, runner.run_deployment, runner.stop)
+            else:
+                for name, deployment in deployments.items():
+                    runner.run_deployment(name, choose_gpus(deployment, []) or [])
         folder.save(manifest)
-        known = {path: summary for each in ledgers for path, summary in each.summaries.items()}
+        known = {path: s for each in ledgers.values() for path, s in each.summaries.items()}
         return report_on_run(out, manifest, known)
 
 
@@ -56,27 +66,22 @@ class _Runner:
     study: Study
     folder: RunFolder
     manifest: Manifest
+    ledgers: dict[str, Ledger]
     tracker: Tracker
     meter: Meter
     deadline: float | None
+    shelf: WeightsShelf = field(default_factory=WeightsShelf)
+    # Only the main thread hears of an interrupt. This passes it on.
+    stop: threading.Event = field(default_factory=threading.Event)
 
-    def run_deployment(self, ledger: Ledger) -> None:
-        record, deployment = ledger.record, self.study.deployments[ledger.name]
-        self.tracker.begin_deployment(ledger.name)
+    def run_deployment(self, name: str, gpus: list[Gpu]) -> None:
+        ledger, deployment = self.ledgers[name], self.study.deployments[name]
+        record, lane = ledger.record, self.tracker.begin_deployment(name)
         try:
-            self.meter.begin(deployment.price)
-            with open_crew(self.study.client) as crew, self._bring_up(ledger) as served:
-
-                def on_tick() -> None:
-                    served.check_alive(0)
-                    self._tick()
-
-                session = Session(
-                    crew, served.endpoint, served.dialects, self.study.slo, self.tracker, on_tick
-                )
-                self._measure_cells(ledger, session, served)
+            with self.meter.spending(deployment.price), self._session(lane, gpus) as session:
+                self._measure_cells(ledger, lane, *session)
                 if deployment.engine:
-                    self.tracker.doing("stopping")
+                    lane.doing("stopping")
         except BudgetSpentError as error:
             record.error = f"{error}, with {record.cells_left} of its cells left"
             raise
@@ -84,49 +89,68 @@ class _Runner:
             if self.manifest.command == "bench":
                 raise
             record.error = str(error)
-            self.tracker.doing("failed")
+            lane.doing("failed")
         finally:
             ledger.put_in_order()
             # A bench that found no server leaves its folder free for the next try.
             if record.cells or self.manifest.command == "run":
                 self.folder.save(self.manifest)
-        self.tracker.end_deployment()
-
-    def _tick(self) -> None:
-        self.meter.check()
-        self.tracker.tick()
+        self.tracker.end_deployment(name)
 
     @contextmanager
-    def _bring_up(self, ledger: Ledger) -> Iterator[Served]:
-        deployment, record = self.study.deployments[ledger.name], ledger.record
-        earlier = {record.launches[cell.launch].served_model for cell in record.cells}
-        observed = LaunchRecord(started=timestamp(), host=observe_host(), inferdyno=VERSION)
-        record.launches.append(observed)
+    def _session(self, lane: Lane, gpus: list[Gpu]) -> Iterator[tuple[Session, Served]]:
+        ledger, client = self.ledgers[lane.name], self.study.client
+        deployment, record = self.study.deployments[lane.name], ledger.record
+        observed = LaunchRecord(
+            started=timestamp(), host=observe_host(), inferdyno=VERSION, gpus=gpus
+        )
+
+        def tick() -> None:
+            self.meter.check()
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+            ledger.note_company(self.tracker.others_than(lane.name))
+            lane.tick()
+
+        def tick_while_up() -> None:
+            served.check_alive(0)
+            tick()
+
         with ExitStack() as stack:
+            network = Network()
+            if deployment.engine:
+                # Workers on a Ray cluster could not follow it in.
+                by_default = ENGINES[deployment.engine].opens_ports and not client.ray
+                confine = by_default if deployment.confine is None else deployment.confine
+                network = stack.enter_context(open_network(confine))
+            crew = stack.enter_context(open_crew(client, network.entry))
+            record.launches.append(observed)
             if deployment.url:
-                self.tracker.doing("connecting")
+                lane.doing("connecting")
                 served = reach(deployment, observed)
             else:
-                self.tracker.doing(f"starting {deployment.engine}")
+                launcher = Launcher(deployment, observed, network, self.shelf, lane, tick)
                 api = next(iter(ledger.pending.values())).shape.api
-                starting = launch(ledger.name, deployment, api, self.folder, observed, self._tick)
-                served = stack.enter_context(starting)
+                served = stack.enter_context(launcher.launch(self.folder, api))
                 self.tracker.started_in(observed.startup_s or 0)
-            if other := earlier - {observed.served_model}:
-                raise DeploymentError(
-                    f"it now serves {observed.served_model}, and its stored cells are of "
-                    f"{other.pop()}; choose another folder"
-                )
-            yield served
+            _check_unchanged(record)
+            session = Session(
+                crew, served.endpoint, served.dialects, served.witness, self.study.slo, lane,
+                tick_while_up,
+            )  # fmt: skip
+            yield session, served
 
-    def _measure_cells(self, ledger: Ledger, session: Session, served: Served) -> None:
+    def _measure_cells(self, ledger: Ledger, lane: Lane, session: Session, served: Served) -> None:
+        ledger.skip_unfair(served.engine)
+        if self.manifest.command == "bench" and not ledger.pending:
+            raise DeploymentError(ledger.record.skipped[0].reason)
         for fingerprint, planned in list(ledger.pending.items()):
             if not (ledger.share(fingerprint) or self._would_overrun(ledger, planned)):
                 while cell := ledger.next_cell(fingerprint):
                     self.meter.check()
                     ledger.measure(fingerprint, cell, session, served.check_alive)
+            lane.end_cell()
             ledger.strike_off(fingerprint)
-            self.tracker.end_cell()
 
     def _would_overrun(self, ledger: Ledger, cell: Cell) -> bool:
         if self.deadline is None or not ledger.record.cells:
@@ -141,3 +165,23 @@ class _Runner:
             time.monotonic() + (cell.load.duration or 0) + e2e_ms.mean / 1e3 * growth
             > self.deadline
         )
+
+
+def _check_unchanged(record: DeploymentRecord) -> None:
+    """Cells of two different builds must not pass for one deployment's."""
+    now = _build_of(record.launches[-1])
+    for cell in record.cells:
+        for what, then in _build_of(record.launches[cell.launch]).items():
+            if then and now[what] and then != now[what]:
+                raise DeploymentError(
+                    f"its {what} is now {now[what]}, and its stored cells are of {then}; "
+                    "choose another folder"
+                )
+
+
+def _build_of(launch: LaunchRecord) -> dict[str, str | None]:
+    return {
+        "revision": ", ".join(filter(None, (each.revision for each in launch.weights))),
+        "model": launch.weights[0].name if launch.weights else launch.served_model,
+        "engine's version": launch.engine_version,
+    }

@@ -1,99 +1,84 @@
-"""Bringing a deployment up, launched or merely reached, for as long as it is measured."""
+"""A deployment that is up, and how one that has a URL is reached."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import httpx
-
-from inferdyno.engines import ENGINES
-from inferdyno.engines.dialect import GUESSES, PATHS, Dialect
-from inferdyno.engines.protocol import LOOPBACK
-from inferdyno.load.chunks import error_text
-from inferdyno.load.route import Route
-from inferdyno.measuring.discovery import list_models
+from inferdyno.engines import UNKNOWN, recognise
+from inferdyno.engines.dialect import GUESSES, Dialect
+from inferdyno.engines.protocol import Engine, ModelCard
+from inferdyno.errors import DeploymentError
+from inferdyno.evidence.dcgm import DcgmGpus
+from inferdyno.evidence.discovery import list_models
+from inferdyno.evidence.facts import record_facts
+from inferdyno.evidence.nvml import NvmlGpus, local_gpus
+from inferdyno.evidence.pages import Pages
+from inferdyno.evidence.prometheus import PrometheusPage
+from inferdyno.evidence.sampler import Source
+from inferdyno.evidence.server_metrics import ServerMetrics
+from inferdyno.evidence.witness import Witness
 from inferdyno.measuring.messages import Endpoint
 from inferdyno.records import LaunchRecord
 from inferdyno.redaction import Redactor
-from inferdyno.spec import Api, Deployment
-from inferdyno.store.folder import RunFolder
-from inferdyno.study.access import expand_variables, route_of, secrets_of
-from inferdyno.targets import local
+from inferdyno.spec import Deployment
+from inferdyno.study.access import route_of, secrets_of
 
-_POLL_S = 0.1
-_NOT_READY_YET = (502, 503)
 _DISCOVERY_TIMEOUT_S = 15.0
+# With the model named, the list only serves to recognise the engine.
+_RECOGNITION_TIMEOUT_S = 3.0
 
 
 @dataclass(frozen=True)
 class Served:
+    engine: Engine
     endpoint: Endpoint
     dialects: Sequence[Dialect]
+    witness: Witness
     # Raises DeploymentError if the engine has died, or does within so many seconds.
     check_alive: Callable[[float], None]
 
 
 def reach(deployment: Deployment, record: LaunchRecord) -> Served:
     route = route_of(deployment, deployment.url or "")
-    redact = Redactor(secrets_of(deployment))
+    pages, redact = Pages(route), Redactor(secrets_of(deployment))
     record.url, record.proxy = redact(route.url), route.public_proxy
-    model = deployment.model or list_models(route, redact, _DISCOVERY_TIMEOUT_S)[0]
-    record.served_model = model
-    return Served(_endpoint(deployment, route, model, GUESSES[0]), GUESSES, lambda _: None)
+    cards = cards_of(deployment, pages, redact)
+    engine = recognise(cards)
+    record.engine = None if engine is UNKNOWN else engine.name
+    record.served_model = model = deployment.model or cards[0]["id"]
+    record_facts(record, engine, pages, "", redact)
+
+    page = PrometheusPage.at(deployment.metrics_url) if deployment.metrics_url else None
+    metrics = ServerMetrics(page or PrometheusPage(pages), engine.metrics_lag_s[1])
+    sources: list[Source] = [metrics] if metrics.exist() else []
+    if page and not sources:
+        raise DeploymentError("metrics_url gives no metrics of an engine that inferdyno knows")
+    if gpus := _gpus_behind(deployment):
+        record.gpus = gpus.gpus
+        sources.append(gpus)
+    witness = Witness(pages, engine.health_path if cards else None, sources=sources)
+    endpoint = endpoint_of(deployment, pages, model, engine.dialect)
+    return Served(engine, endpoint, dialects_for(engine), witness, lambda _: None)
 
 
-@contextmanager
-def launch(
-    name: str,
-    deployment: Deployment,
-    api: Api,
-    folder: RunFolder,
-    record: LaunchRecord,
-    on_tick: Callable[[], None],
-) -> Iterator[Served]:
-    engine, port = ENGINES[deployment.engine or ""], local.free_port()
-    described = engine.launch(deployment, port)
-    program = local.find_program(deployment.program or engine.program) or engine.program
-    command = [program, *described.arguments, *deployment.args]
-    env = described.env | expand_variables(deployment.env)
-    route = route_of(deployment, f"http://{LOOPBACK}:{port}")
-    endpoint = _endpoint(deployment, route, described.served_model, engine.dialect)
-    redact = Redactor(endpoint.secrets)
-    record.command = list(map(redact, command))
-    record.url, record.served_model = route.url, endpoint.model
-    record.engine_version = local.reported_version(engine.version_command(program))
-
-    began = time.monotonic()
-    with (
-        ThreadPoolExecutor(1) as background,
-        folder.create(f"logs/{folder.new_stem(name)}.log") as log,
-        local.run_locally(command, env, folder.path, log, redact) as process,
-    ):
-        record.log = log.record
-        health_url = f"http://{LOOPBACK}:{port}{engine.health_path}"
-        # In a thread, so that a death or a deadline is noticed during a slow first reply.
-        asking = background.submit(_first_answer, endpoint, api, health_url)
-        while not (asking.done() and (answer := asking.result())):
-            process.check_alive(_POLL_S)
-            on_tick()
-            if time.monotonic() - began > deployment.start_timeout:
-                raise process.failure(
-                    f"no answer within {deployment.start_timeout:g} s (start_timeout)"
-                )
-            if asking.done() and not asking.result():
-                asking = background.submit(_first_answer, endpoint, api, health_url)
-        if answer.status_code != 200:
-            cause = " ".join(redact(error_text(answer.content)).split())[:400]
-            raise process.failure(f"the first request got HTTP {answer.status_code}: {cause}")
-        record.startup_s = round(time.monotonic() - began, 2)
-        yield Served(endpoint, [engine.dialect], process.check_alive)
+def cards_of(deployment: Deployment, pages: Pages, redact: Redactor) -> list[ModelCard]:
+    """Empty only if the deployment names its model."""
+    try:
+        timeout_s = _RECOGNITION_TIMEOUT_S if deployment.model else _DISCOVERY_TIMEOUT_S
+        return list_models(pages, redact, timeout_s)
+    except DeploymentError:
+        if deployment.model:
+            return []
+        raise
 
 
-def _endpoint(deployment: Deployment, route: Route, model: str, dialect: Dialect) -> Endpoint:
+def dialects_for(recognised: Engine) -> list[Dialect]:
+    """A gateway may pass an engine's list of models on, and still refuse its fields."""
+    return [recognised.dialect, *(each for each in GUESSES if each != recognised.dialect)]
+
+
+def endpoint_of(deployment: Deployment, pages: Pages, model: str, dialect: Dialect) -> Endpoint:
     return Endpoint(
-        route=route,
+        route=pages.route,
         model=model,
         dialect=dialect,
         extra_body=deployment.extra_body,
@@ -102,14 +87,10 @@ def _endpoint(deployment: Deployment, route: Route, model: str, dialect: Dialect
     )
 
 
-def _first_answer(endpoint: Endpoint, api: Api, health_url: str) -> httpx.Response | None:
-    """None while it is not up. A health check alone can pass before a model is loaded."""
-    route, body = endpoint.route, endpoint.dialect.body(api, endpoint.model, "Hello", 1, False)
-    with (
-        suppress(httpx.TransportError),
-        httpx.Client(headers=route.headers, trust_env=False, verify=False) as client,
-    ):
-        if client.get(health_url).status_code == 200:
-            answer = client.post(route.url_of(PATHS[api]), json=body, timeout=None)
-            return None if answer.status_code in _NOT_READY_YET else answer
+def _gpus_behind(deployment: Deployment) -> DcgmGpus | NvmlGpus | None:
+    hardware = deployment.hardware
+    if hardware.dcgm:
+        return DcgmGpus(hardware.dcgm, hardware.gpus)
+    if hardware.gpus:
+        return NvmlGpus([gpu for gpu in local_gpus() if gpu.index in hardware.gpus])
     return None

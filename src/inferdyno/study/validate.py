@@ -1,17 +1,19 @@
 """Everything that can be known to be wrong before anything starts."""
 
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 
 from inferdyno.decision.curves import split_baseline
-from inferdyno.engines import ENGINES
 from inferdyno.engines.dialect import RESERVED_FIELDS
-from inferdyno.errors import suggest
-from inferdyno.load.route import route_to
+from inferdyno.errors import InputError, suggest
+from inferdyno.evidence.nvml import local_gpus
+from inferdyno.load.route import is_loopback, route_to
 from inferdyno.spec import Cell, Deployment, Study
 from inferdyno.study.access import api_key, expand_variables
 from inferdyno.study.cells import cells_of, shapes_of
 from inferdyno.study.convert import Problem
 from inferdyno.study.tree import Keys
+from inferdyno.study.validate_launch import launch_faults
 from inferdyno.study.validate_workloads import (
     Faults,
     is_set,
@@ -19,12 +21,12 @@ from inferdyno.study.validate_workloads import (
     sweep_faults,
     workload_faults,
 )
-from inferdyno.targets.local import find_program
-from inferdyno.workloads.lengths import usual_length
-from inferdyno.workloads.series import parts_of
 from inferdyno.workloads.tokenizer import token_counter
 
-_LAUNCH_KEYS = ("engine", "program", "settings", "args", "env", "start_timeout")
+_LAUNCH_KEYS = (
+    "engine", "revision", "environment", "program", "command", "settings", "args", "env", "confine",
+    "start_timeout",
+)  # fmt: skip
 
 
 def problems_of(study: Study) -> list[Problem]:
@@ -54,6 +56,8 @@ def _located(places: dict[Keys, Faults]) -> list[Problem]:
 def _study_faults(study: Study) -> Faults:
     if not study.deployments:
         yield "deployments", "there must be at least one"
+    if study.client.ray and any(each.confine for each in study.deployments.values()):
+        yield "client.ray", "its workers cannot enter the network of an engine that is confined"
     if study.budget.usd and (unpriced := [n for n, d in study.deployments.items() if not d.price]):
         yield "budget.usd", f"a budget in dollars needs a price for {', '.join(unpriced)}"
     name = split_baseline(study.baseline, set(study.deployments))[0]
@@ -77,43 +81,30 @@ def _deployment_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
         yield from refusal("ca_bundle", route_to("https://localhost", {}, bundle).tls_context)
     if tokenizer := deployment.tokenizer:
         yield from refusal("tokenizer", lambda: token_counter(tokenizer))
-    if url := deployment.url:
-        yield from refusal("url", lambda: route_to(url))
+    addresses = {"metrics_url": deployment.metrics_url, "hardware.dcgm": deployment.hardware.dcgm}
+    if deployment.url:
+        for key, address in ({"url": deployment.url} | addresses).items():
+            yield from refusal(key, partial(route_to, address)) if address else ()
         for key in _LAUNCH_KEYS:
             if is_set(deployment, key):
                 yield key, "a deployment with a url is already running, so this cannot apply"
     else:
-        yield from _launch_faults(deployment, cells)
+        for key, value in addresses.items():
+            if value:
+                yield key, "this is for a deployment with a url; inferdyno watches what it launches"
+        yield from launch_faults(deployment, cells)
+    yield from _hardware_faults(deployment)
 
 
-def _launch_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
-    name = deployment.engine or ""
-    if name not in ENGINES:
-        yield "engine", f"unknown engine '{name}'; {suggest(name, ENGINES)}"
-        return
-    engine, model = ENGINES[name], deployment.model
-    if not find_program(deployment.program or engine.program):
-        if deployment.program:
-            yield "program", f"'{deployment.program}' is missing, or cannot be run"
-        else:
-            yield "engine", f"the program '{engine.program}' is missing; {engine.install_hint}"
-    for setting in deployment.settings.given().keys() - engine.settings:
-        has = ", ".join(sorted(engine.settings))
-        yield f"settings.{setting}", f"{name} has no setting '{setting}'; it has {has}"
-    yield from refusal("env", lambda: expand_variables(deployment.env))
-    if any(each.partition("=")[0] in ("--host", "--port") for each in deployment.args):
-        yield "args", "inferdyno sets the host and the port, to keep the engine on loopback"
-    if not model:
-        yield "model", "no model is named, here or at the top of the study"
-    elif Path(model).is_absolute() and not Path(model).exists():
-        yield "model", f"{model} does not exist"
-    elif model.startswith("-"):
-        yield "model", f"'{model}' is not a model's name"
-    else:
-        yield from ((".".join(keys), cause) for keys, cause in engine.objections(deployment))
-    for cell in cells if (context := deployment.settings.context) else ():
-        for part in parts_of(cell.shape):
-            needed = usual_length(part.input_tokens or 0) + usual_length(part.output_tokens or 1)
-            if context and needed > context:
-                yield "settings.context", f"the workload '{cell.workload}' needs {needed:,} tokens"
-                return
+def _hardware_faults(deployment: Deployment) -> Faults:
+    hardware = deployment.hardware
+    if len(set(hardware.gpus)) < len(hardware.gpus):
+        yield "hardware.gpus", "a GPU is named twice"
+    if hardware.accelerators not in (None, hardware.count):
+        yield "hardware.accelerators", f"`gpus` names {hardware.count}"
+    if deployment.url and hardware.gpus and not hardware.dcgm:
+        with suppress(InputError):
+            if not is_loopback(route_to(deployment.url).host):
+                yield "hardware.gpus", "another host's GPUs need the address of its `dcgm` exporter"
+            elif missing := set(hardware.gpus) - {gpu.index for gpu in local_gpus()}:
+                yield "hardware.gpus", f"this machine has no GPU {min(missing)}"

@@ -1,54 +1,72 @@
-"""An engine as a process on this machine."""
+"""An engine, and the commands that prepare it, as processes on this machine."""
 
 import os
-import shutil
 import signal
-import socket
 import subprocess
-import sysconfig
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from inferdyno.errors import DeploymentError
+from inferdyno.load.route import is_loopback
 from inferdyno.redaction import Redactor
 from inferdyno.store.files import AppendedFile
-from inferdyno.targets.process_tree import TOKEN_VARIABLE, Marker, stop_tree
+from inferdyno.targets.process_tree import TOKEN_VARIABLE, Marker, members_of, stop_tree
 
 _TAIL_LINES = 20
 _LONGEST_LINE_BYTES = 2**20
+_POLL_S = 0.1
 
 
 class LocalProcess:
     def __init__(
-        self, process: subprocess.Popen[bytes], log: AppendedFile, redact: Redactor
+        self, process: subprocess.Popen[bytes], marker: Marker, log: AppendedFile, redact: Redactor
     ) -> None:
-        self._process = process
+        self.stopped_cleanly: bool | None = None
+        self._process, self._marker = process, marker
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._log_path = log.record.path
         self._copier = threading.Thread(target=self._copy_log, args=(log, redact), daemon=True)
         self._copier.start()
 
+    def status(self, within_s: float = 0) -> int | None:
+        """None while it runs."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(within_s)
+            self._copier.join(0.5)
+        return self._process.returncode
+
     def check_alive(self, within_s: float = 0) -> None:
-        try:
-            status = self._process.wait(within_s)
-        except subprocess.TimeoutExpired:
-            return
-        self._copier.join(0.5)
-        how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
-        raise self.failure(f"the engine exited ({how})")
+        if (status := self.status(within_s)) is not None:
+            raise self.failure(f"the engine exited ({_how(status)})")
 
     def failure(self, cause: str) -> DeploymentError:
         tail = "\n".join(f"  | {line}" for line in list(self._tail)) or "  (it is empty)"
         return DeploymentError(f"{cause}\n  The end of {self._log_path}:\n{tail}")
 
-    def reap(self) -> None:
-        self._process.poll()
-        self._copier.join(2)
+    def process_ids(self) -> set[int]:
+        return {each.pid for each in members_of(self._marker)}
+
+    def open_ports(self) -> list[str] | None:
+        """Where it listens beyond loopback. None if the system does not tell."""
+        addresses = set()
+        try:
+            for member in members_of(self._marker):
+                with suppress(psutil.NoSuchProcess):
+                    sockets = member.net_connections("tcp")
+                    addresses |= {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
+        except psutil.AccessDenied:
+            return None
+        return [
+            f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+            for ip, port in sorted(filter(None, addresses))
+            if ip in ("0.0.0.0", "::") or not is_loopback(ip)
+        ]
 
     def _copy_log(self, log: AppendedFile, redact: Redactor) -> None:
         assert self._process.stdout
@@ -63,52 +81,60 @@ class LocalProcess:
                     log.append(text.encode())
 
 
-@contextmanager
-def run_locally(
-    command: list[str], env: dict[str, str], folder: Path, log: AppendedFile, redact: Redactor
-) -> Iterator[LocalProcess]:
-    marker, running = Marker(), None
-    marker.save(folder)
-    try:
+@dataclass(frozen=True)
+class LocalHost:
+    """Runs the commands of one launch, into one log."""
+
+    folder: Path
+    scratch: Path
+    log: AppendedFile
+    redact: Redactor
+
+    @contextmanager
+    def start(
+        self, command: Sequence[str], env: dict[str, str], shutdown_s: float
+    ) -> Iterator[LocalProcess]:
+        marker, running = Marker(scratch=str(self.scratch), shutdown_s=shutdown_s), None
+        marker.save(self.folder)
         try:
-            process = subprocess.Popen(
-                command,
-                env=os.environ | {"PYTHONUNBUFFERED": "1"} | env | {TOKEN_VARIABLE: marker.token},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise DeploymentError(f"{command[0]} cannot be run: {error.strerror}") from None
-        marker.pid = process.pid
-        running = LocalProcess(process, log, redact)
-        with suppress(psutil.Error):
-            marker.started = psutil.Process(process.pid).create_time()
-        marker.save(folder)
-        yield running
-    finally:
-        stop_tree(folder, marker.token, marker.pid)
-        if running:
-            running.reap()
+            env = os.environ | {"PYTHONUNBUFFERED": "1"} | env | {TOKEN_VARIABLE: marker.token}
+            try:
+                process = subprocess.Popen(
+                    command,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            except (OSError, ValueError) as error:
+                raise DeploymentError(self.redact(f"it cannot be run: {error}")) from None
+            marker.pid = process.pid
+            running = LocalProcess(process, marker, self.log, self.redact)
+            with suppress(psutil.Error):
+                marker.started = psutil.Process(process.pid).create_time()
+            marker.save(self.folder)
+            yield running
+        finally:
+            alive = running and running.status() is None
+            cleanly = stop_tree(self.folder, marker)
+            if running:
+                running.stopped_cleanly = cleanly if alive else None
+                running.status(1)
+
+    def run(
+        self,
+        what: str,
+        command: Sequence[str],
+        env: dict[str, str],
+        on_tick: Callable[[LocalProcess], None],
+    ) -> None:
+        with self.start(command, env, shutdown_s=1) as process:
+            while (status := process.status(_POLL_S)) is None:
+                on_tick(process)
+            if status:
+                raise process.failure(f"{what} failed ({_how(status)})")
 
 
-def find_program(name: str) -> str | None:
-    """Beside this Python first: its environment need not be activated."""
-    return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port
-
-
-def reported_version(command: list[str]) -> str | None:
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
-        for line in (done.stdout + done.stderr).decode(errors="replace").splitlines():
-            if line.startswith("version:"):
-                return line.removeprefix("version:").strip()
-    return None
+def _how(status: int) -> str:
+    return f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import threading
 import time
 from collections.abc import Collection
@@ -14,7 +15,8 @@ import psutil
 from inferdyno.store.manifest import write_atomically
 
 TOKEN_VARIABLE = "INFERDYNO_LAUNCH"
-_MARKER = ".running.json"
+SCRATCH_PREFIX = "inferdyno-"
+# For the children that an engine leaves, and for what has been killed to be gone.
 _GRACE_S = 10.0
 # Set by a second Ctrl-C: the user will not wait for a graceful end.
 impatient = threading.Event()
@@ -28,56 +30,73 @@ class Marker(msgspec.Struct):
     # An engine that renames its processes overwrites their environment.
     pid: int | None = None
     started: float = 0.0
+    shutdown_s: float = 0.0
+    scratch: str = ""
     # A copy of a folder in use must not end the original's engine.
     folder_inode: int = 0
 
+    def path_in(self, folder: Path) -> Path:
+        return folder / f".running-{self.token}.json"
+
     def save(self, folder: Path) -> None:
         self.folder_inode = folder.stat().st_ino
-        write_atomically(folder / _MARKER, msgspec.json.encode(self))
+        write_atomically(self.path_in(folder), msgspec.json.encode(self))
 
 
-def stop_leftovers(folder: Path) -> int:
-    """End what a killed run left behind, and say how many processes that was."""
-    try:
-        marker = msgspec.json.decode((folder / _MARKER).read_bytes(), type=Marker)
-    except (FileNotFoundError, msgspec.MsgspecError):
-        return 0
-    if marker.folder_inode != folder.stat().st_ino:
-        return 0
-    # By now the number may be another program's.
-    try:
-        same = marker.pid and abs(psutil.Process(marker.pid).create_time() - marker.started) < 1
-    except psutil.Error:
-        same = False
-    return stop_tree(folder, marker.token, marker.pid if same else None)
+def stop_leftovers(folder: Path) -> None:
+    """End what a killed run left behind."""
+    for path in list(folder.glob(".running-*.json")):
+        try:
+            marker = msgspec.json.decode(path.read_bytes(), type=Marker)
+        except msgspec.MsgspecError:
+            continue
+        if marker.folder_inode != folder.stat().st_ino:
+            continue
+        # By now the number may be another program's.
+        try:
+            same = marker.pid and abs(psutil.Process(marker.pid).create_time() - marker.started) < 1
+        except psutil.Error:
+            same = False
+        stop_tree(folder, marker if same else msgspec.structs.replace(marker, pid=None))
+        if Path(marker.scratch).name.startswith(SCRATCH_PREFIX):
+            shutil.rmtree(marker.scratch, ignore_errors=True)
 
 
-def stop_tree(folder: Path, token: str, session: int | None) -> int:
-    """SIGTERM, then SIGKILL for what outlasts the grace period or a second Ctrl-C."""
+def stop_tree(folder: Path, marker: Marker) -> bool:
+    """Ask the engine to end, then what it leaves; kill the rest. True if none was killed."""
     members: set[psutil.Process] = set()
     try:
-        members = _members(token, session)
-        for process in members:
-            with suppress(psutil.Error):
-                process.terminate()
-        _wait_for_end(members, impatient)
+        members = members_of(marker)
+        # An engine whose children end first takes that for a crash.
+        leader = [each for each in members if each.pid == marker.pid]
+        _terminate(leader, marker.shutdown_s)
+        _terminate(members.difference(leader), _GRACE_S)
     finally:
-        stubborn = [each for each in {*members, *_members(token, session)} if _is_alive(each)]
+        stubborn = [each for each in members | members_of(marker) if _is_alive(each)]
         for process in stubborn:
             with suppress(psutil.Error):
                 process.kill()
-        _wait_for_end(stubborn, threading.Event())
-        (folder / _MARKER).unlink(missing_ok=True)
-    return len(members)
+        _wait_for_end(stubborn, _GRACE_S, threading.Event())
+        marker.path_in(folder).unlink(missing_ok=True)
+    return not stubborn
 
 
-def _members(token: str, session: int | None) -> set[psutil.Process]:
+def members_of(marker: Marker) -> set[psutil.Process]:
     found = set()
-    for process in psutil.process_iter():
+    for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == session or process.environ().get(TOKEN_VARIABLE) == token:
-                found |= {process, *process.children(recursive=True)}
+            process = psutil.Process(pid)
+            in_session = os.getsid(pid) == marker.pid
+            if in_session or process.environ().get(TOKEN_VARIABLE) == marker.token:
+                found |= set() if process in found else {process, *process.children(recursive=True)}
     return {process for process in found if _is_alive(process)}
+
+
+def _terminate(processes: Collection[psutil.Process], within_s: float) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.terminate()
+    _wait_for_end(processes, within_s, impatient)
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -86,7 +105,9 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _wait_for_end(processes: Collection[psutil.Process], give_up: threading.Event) -> None:
-    deadline = time.monotonic() + _GRACE_S
+def _wait_for_end(
+    processes: Collection[psutil.Process], within_s: float, give_up: threading.Event
+) -> None:
+    deadline = time.monotonic() + within_s
     while any(map(_is_alive, processes)) and time.monotonic() < deadline and not give_up.is_set():
         time.sleep(0.02)

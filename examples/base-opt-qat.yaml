@@ -1,0 +1,23 @@
+# Gemma 4 12B on vLLM: three builds on H100s and an L40S. It has never been run on a GPU.
+# On a machine with one kind of card, take the other's lines out.
+model: google/gemma-4-12B-it
+suite: latency-ladder
+slo: {ttft_p95: 2s, tpot_p95: 30ms}
+
+deployments:
+  vllm:
+    engine: vllm
+    environment: envs/vllm
+    settings: {dtype: bfloat16, context: 65536, memory_share: 0.9, max_sequences: 256}
+    matrix:
+      gpu:
+        h100: {hardware: {accelerator: h100}, price: {usd_per_hour: 4.326}}
+        h100x4: {hardware: {accelerator: h100, accelerators: 4}, price: {usd_per_hour: 17.304}}
+        l40s: {hardware: {accelerator: l40s}, price: {usd_per_hour: 2.2421}}
+      build:
+        base:
+        opt: {settings: {kv_cache: fp8, speculation: {ngram: 5}}}
+        qat: {model: google/gemma-4-12B-it-qat-w4a16-ct, settings: {kv_cache: fp8}}
+      exclude:
+        - {gpu: h100, build: qat}
+        - {gpu: h100x4, build: [opt, qat]}

@@ -1,0 +1,45 @@
+"""Any command that starts an OpenAI-compatible server, and any server that is not recognised."""
+
+import re
+from collections.abc import Iterator
+
+from inferdyno.engines.dialect import GUESSES
+from inferdyno.engines.protocol import LOOPBACK, Engine, Launch, ModelCard, Objection, Site
+from inferdyno.spec import Deployment
+
+# Any other braces are the command's own, as in a JSON argument.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(host|port|model)\}")
+
+
+class Custom(Engine):
+    name = "custom"
+    program = ""
+    install_hint = "give its path, or name its `environment`"
+    models = ("name",)
+    settings = {}
+
+    dialect = GUESSES[0]
+    health_path = "v1/models"
+
+    def wrote(self, card: ModelCard) -> bool:
+        return False
+
+    def objections(self, deployment: Deployment) -> Iterator[Objection]:
+        written = "\n".join([*deployment.command, *deployment.args, *deployment.env.values()])
+        used = _PLACEHOLDER.findall(written)
+        if "port" not in used:
+            yield "command", "write {port}, and {host}, where the server takes its address"
+        if "model" in used and not deployment.model:
+            yield "command", "it has {model}, and no model is named"
+
+    def launch(self, deployment: Deployment, site: Site) -> Launch:
+        values = {"host": LOOPBACK, "port": str(site.port), "model": deployment.model or ""}
+
+        def filled(text: str) -> str:
+            return _PLACEHOLDER.sub(lambda found: values[found[1]], text)
+
+        return Launch(
+            arguments=list(map(filled, [*deployment.command[1:], *deployment.args])),
+            address_env={k: filled(v) for k, v in deployment.env.items() if filled(v) != v},
+            served_model=None,
+        )

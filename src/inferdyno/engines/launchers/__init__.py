@@ -1,0 +1,1 @@
+"""Scripts that run in an engine's own environment, where inferdyno is not installed."""
