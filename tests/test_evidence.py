@@ -127,13 +127,35 @@ def test_kernels_and_compile_time_as_the_engines_source_words_them(serve):
 INFO [cuda.py:506] Using FLASH_ATTN attention backend out of potential backends: ['FLASH_ATTN'].
 INFO [compressed_tensors_wNa16.py:138] Using MarlinLinearKernel for CompressedTensorsWNA16
 INFO [compressed_tensors_wNa16.py:138] Using MarlinLinearKernel for CompressedTensorsWNA16
+INFO [cuda.py:446] Using AttentionBackendEnum.TRITON_ATTN backend.
+INFO [core.py:133] Initializing a V1 LLM engine (v0.32.0) with config: device_config=None, seed=0
 INFO [core.py:397] init engine (profile, create kv cache, warmup model) took 80.10 s (compilation: 41.25 s)
 """  # noqa: E501
     record = facts_in(log, "vllm", serve())
     kernels = ["FLASH_ATTN attention backend", "MarlinLinearKernel for CompressedTensorsWNA16"]
-    assert (record.kernels, record.compile_s) == (kernels, 41.25)
-    log = "Capture target decode CUDA graph end. elapsed=3.50 s, mem usage=0.31 GB\n" * 2
-    assert facts_in(log, "sglang", serve()).compile_s == 7
+    assert record.kernels == [*kernels, "AttentionBackendEnum.TRITON_ATTN"]
+    assert (record.compile_s, record.effective) == (41.25, {})
+
+    log = "timings (s): load_weight=9, cuda_graph={prefill=3.50, decode=4.00}, tokenizer_e2e=35.36"
+    info = {"speculative_algorithm": "FROZEN_KV_MTP", "quantization": None, "context_length": None}
+    record = facts_in(log, "sglang", serve(pages={"/server_info": info}))
+    assert (record.compile_s, record.effective) == (
+        7.5,
+        {"speculation": "mtp", "quantization": "none"},
+    )
+
+    for layers, told in (("20/31", {"device": "20/31 layers to GPU"}), ("31/31", {}), ("0/31", {})):
+        assert facts_in(f"offloaded {layers} layers to GPU", "ollama", serve()).effective == told
+
+
+@pytest.mark.parametrize(("method", "verdict"), [(None, "pass"), ("eagle3", "fail")])
+def test_an_engine_may_tell_the_kind_of_a_drafter_by_itself(engines, method, verdict):
+    Path("weights").mkdir()
+    log = "Initializing a V1 LLM engine with speculative_config=SpeculativeConfig(method='mtp')"
+    deployment = engines.deployment(log=log) | {"engine": "vllm", "model": "weights"}
+    deployment["settings"] = {"speculation": {"draft": "weights", "method": method}}
+    [cell] = inferdyno.run(engines.study({"a": deployment}, loads={"requests": 2})).cells
+    assert verdicts(cell)["settings_applied"] == verdict
 
 
 def test_bench_recognises_vllm_and_stores_its_metrics_through_the_cell(serve):
@@ -218,10 +240,11 @@ def test_a_server_that_refuses_to_stream_still_gets_e2e_and_throughput(serve):
 @pytest.mark.parametrize(
     ("log", "verdict"),
     [
-        ("K (q8_0)\nllama_context: n_ctx_seq = 1024", "pass"),
-        ("K (f16)\nllama_context: n_ctx_seq = 1024", "fail"),
-        ("K (q8_new)\nllama_context: n_ctx_seq = 1024", "warn"),
-        ("K (q8_0)\nllama_context: n_ctx_seq = 512", "warn"),
+        ("K (q8_0): 1 MiB, V (q8_0)\nllama_context: n_ctx_seq = 1024", "pass"),
+        ("K (q8_0): 1 MiB, V (f16)", "warn"),
+        ("K (f16): 1 MiB, V (f16)\nllama_context: n_ctx_seq = 1024", "fail"),
+        ("K (q8_new): 1 MiB, V (q8_new)\nllama_context: n_ctx_seq = 1024", "warn"),
+        ("K (q8_0): 1 MiB, V (q8_0)\nllama_context: n_ctx_seq = 512", "warn"),
     ],
 )
 def test_settings_are_held_against_what_the_engine_reports(engines, log, verdict):

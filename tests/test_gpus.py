@@ -10,6 +10,7 @@ from support import reason, verdicts
 
 import inferdyno
 from inferdyno import Deployment, Hardware, Study, Sweep, Workload
+from inferdyno.host import is_of_kind
 from inferdyno.metrics.gpus import gpu_figures
 from inferdyno.records import GpuReading
 
@@ -73,6 +74,7 @@ def test_each_gets_the_gpus_that_it_asks_for(engines, driver, monkeypatch):
         ([Card(), Card()], {"hardware": {"gpus": [0, 1], "accelerators": 1}}, "`gpus` names 2"),
         ([Card()], {"hardware": {"gpus": 0}, "settings": {"device": "cpu"}}, "its device is cpu"),
         ([Card()], {"env": {"CUDA_VISIBLE_DEVICES": "0"}}, "name the GPUs as hardware.gpus"),
+        ([Card()], {"args": ["-dp", "2"]}, "how many GPUs that takes in all"),
         ([Card()], {"args": ["-tp", "2"]}, "write settings.tensor_parallel"),
     ],
 )
@@ -144,8 +146,35 @@ def test_energy_comes_from_the_counter_which_misses_no_burst():
         ),
         GpuReading(index=0, moment="after", at_us=3_000_000, energy_j=2200),
     ]
-    assert gpu_figures([readings])[0].power_w == approx(400)
-    assert gpu_figures([readings[:3]])[0].power_w == 100
+    assert gpu_figures([readings], 1)[0].power_w == approx(400)
+    assert gpu_figures([readings[:3]], 1)[0].power_w == 100
+
+
+def test_one_stir_of_an_idle_gpu_is_not_work_but_it_is_at_a_low_rate():
+    readings = [GpuReading(index=0, utilization=0.3 * (n == 0)) for n in range(20)]
+    assert [gpu_figures([readings], share)[0].busy for share in (1, 0.05)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fits", "does_not"),
+    [
+        ("h100-sxm", H100, "NVIDIA H100 PCIe"),
+        ("A100 80GB", "NVIDIA A100-SXM4-80GB", "NVIDIA A100-SXM4-40GB"),
+        ("rtx4090", "NVIDIA GeForce RTX 4090", "NVIDIA GeForce RTX 5090"),
+        ("rtx-6000-ada", "NVIDIA RTX 6000 Ada Generation", "Quadro RTX 6000"),
+        ("h200-sxm5", "NVIDIA H200", "NVIDIA GH200 480GB"),
+        ("nvidia-t4", "Tesla T4", "NVIDIA T400"),
+    ],
+)
+def test_a_kind_of_card_is_told_from_its_neighbour(kind, fits, does_not):
+    assert (is_of_kind(fits, kind), is_of_kind(does_not, kind)) == (True, False)
+
+
+def test_data_parallelism_is_not_taken_for_tensor_parallelism(engines, driver):
+    driver([Card(), Card()])
+    deployment = on(engines, accelerators=2) | {"args": "--data-parallel-size 2"}
+    [loaded] = inferdyno.load_study(engines.study({"a": deployment})).deployments.values()
+    assert (loaded.args, loaded.settings.tensor_parallel) == (("--data-parallel-size", "2"), None)
 
 
 def test_side_by_side_shares_no_gpu_and_waits_for_one_that_is_taken(engines, driver):
@@ -195,6 +224,7 @@ def test_a_budget_counts_all_that_run_side_by_side(engines, driver):
         ([80, 0, 0], {"accelerators": 2}, "fail", None),
         ([80, 80, 80], {"accelerators": 2}, "warn", None),
         ([80, 80, 40], {"gpus": (2,)}, "pass", 300),
+        ([80, 0], {}, "warn", None),
         ([80], {"accelerator": "l40s"}, "fail", 500),
     ],
 )

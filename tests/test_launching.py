@@ -204,3 +204,44 @@ def test_tokens_that_an_engine_finds_for_itself_and_prints_are_not_stored(engine
     done = cli("run", engines.study(deployments, loads=ONE_CELL), "--out", "run", "--json")
     assert done.returncode == 0 and "[redacted] [redacted]" in all_text_in("run/logs")
     assert "planted" not in done.stdout + done.stderr + all_text_in("run")
+
+
+def test_what_a_study_keeps_in_variables_stays_out_of_every_deployments_files(engines, monkeypatch):
+    for name in ("PROD", "GH_PAT", "DB_PASS", "HFTOKEN", "API_KEYS"):
+        monkeypatch.setenv(name, f"planted-{name}")
+    monkeypatch.setenv("SHORT_KEY", "plant")
+    monkeypatch.setenv("QUIET", "kept out")
+    telling = custom(engines, ["sh", "-c", "env | grep -v QUIET; ./llama-server --port {port}"])
+    telling["env"]["QUIET"] = "${QUIET}"
+    keyed = custom(engines, "./llama-server --port {port} --api-keys planted-a planted-b {model}")
+    keyed["env"]["HEADER"] = "Bearer ${SHORT_KEY}"
+    keyed |= {"api_key_env": "PROD", "model": "s3://me:planted-c@bucket/m"}
+    assert inferdyno.run(engines.study({"a": telling, "b": keyed}, loads=ONE_CELL), "run").ok
+    stored = all_text_in("run")
+    assert ("plant" in stored, "kept out" in stored, "PROD=[redacted]" in stored) == (0, 0, 1)
+
+
+def test_a_placeholder_needs_no_quotes(engines):
+    Path("s.yaml").write_text(
+        "deployments: {a: {command: [./llama-server, {port}], env: {H: {host}}}}"
+    )
+    [loaded] = inferdyno.load_study("s.yaml").deployments.values()
+    assert (loaded.command[1], loaded.env) == ("{port}", {"H": "{host}"})
+
+
+def test_a_server_outside_its_commands_processes_is_not_vouched_for(engines):
+    """As with `docker run`, whose container is a daemon's child."""
+    detached = "(env -u INFERDYNO_LAUNCH setsid ./llama-server --port {port} >/dev/null 2>&1 &)"
+    statuses, deployment = [], custom(engines, ["sh", "-c", f"{detached}; exec sleep 600"])
+    study = engines.study({"a": deployment}, loads=ONE_CELL)
+    report = inferdyno.run(study, on_progress=statuses.append)
+    assert verdicts(report.cells[0])["loopback_only"] == "unproved"
+    assert report.deployments[0].launches[0].stopped_cleanly is False
+    assert "is still up" in statuses[-1].notice
+
+
+def test_a_study_of_which_nothing_can_be_run_is_no_success(engines, serve):
+    with pytest.raises(inferdyno.InputError, match="nothing would be measured: Ollama cannot"):
+        inferdyno.run(engines.study({"a": engines.deployment() | {"engine": "ollama"}}))
+    assert not inferdyno.run(engines.study({"a": {"url": serve(**OLLAMA).url}}), "run").ok
+    assert not inferdyno.verify("run").ok

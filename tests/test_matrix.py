@@ -37,6 +37,16 @@ def test_lists_of_values_multiply_and_name_their_deployments(engines):
     assert kept == {(512, Speculation(ngram=3))}
 
 
+@pytest.mark.parametrize("axis", ["settings: {threads: [1, 2]}", "settings.threads: [1, 2]"])
+def test_a_setting_may_be_written_with_its_section(engines, axis):
+    assert list(load(f"{BASE}    matrix: {{{axis}}}")) == ["base-threads=1", "base-threads=2"]
+
+
+def test_models_of_the_same_name_are_told_apart(engines):
+    found = load(BASE + "    matrix: {engine: vllm, model: [a/x, b/x]}")
+    assert list(found) == ["base-vllm-a/x", "base-vllm-b/x"]
+
+
 def test_named_variants_change_any_key(engines):
     Path("qat.gguf").touch()
     found = load(f"""{BASE}\
@@ -83,6 +93,7 @@ def test_in_python_too_and_a_checked_study_is_not_multiplied_again(engines):
         ("kv_cach: [int8]", "s.yaml:7: .*did you mean 'kv_cache'"),
         ("kv_cache: [int8, fp8]", "s.yaml:7: deployments.base-fp8.settings.kv_cache: llama.cpp"),
         ("threads: [1, many]", "s.yaml:7: .*expected a whole number"),
+        ("concurrency: [1, 2]", "varies under `loads`"),
         ("threads: []", "the axis 'threads' is empty"),
         ("threads: [1, 1]", "two deployments would be named 'base-threads=1'"),
         ("{threads: [1], exclude: {threads: 1}}", "it excludes every deployment"),

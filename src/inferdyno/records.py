@@ -157,7 +157,8 @@ class CellRecord(Record, kw_only=True):
     shared_with: str | None = None
     # Prompt tokens that are chat template and nonce, by the server's count.
     framing_tokens: int | None = None
-    cache_reset: bool = False
+    # False if the engine refused, and None if it was not asked.
+    cache_reset: bool | None = None
     failed_priming: int = 0
     # None where the server has no page that tells.
     healthy_before: bool | None = None

@@ -14,8 +14,8 @@ _WORD = re.compile(r"\w+")
 # Not the halves of a surrogate pair, which are no characters by themselves.
 _ESCAPE = re.compile(r"\\+(?:u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|u[0-9a-fA-F]{4}|[nrt])")
 _SECRET_NAME = re.compile(
-    r"(?:^|[-_])(?:(?:api|access)?(?:key|token)|auth(?:orization)?|cookie|sig(?:nature)?)$"
-    r"|secret|passw(?:or)?d|credential",
+    r"(?:^|[-_])(?:key|auth(?:orization)?|cookie|sig(?:nature)?|pass|pat)$|.[-_]pwd$"
+    r"|token$|(?:api|access|auth)[-_]?(?:keys?|tokens)$|secret|passw(?:or)?d|passphrase|credential",
     re.IGNORECASE,
 )
 # Wherever an engine may have found it.

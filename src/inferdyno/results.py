@@ -12,7 +12,13 @@ from inferdyno.checks import CUT_SHORT, is_eligible, worst_of_each
 from inferdyno.cost import usd_per_million_tokens
 from inferdyno.errors import DamagedRunError, InputError
 from inferdyno.metrics.columns import Columns, to_columns
-from inferdyno.metrics.gpus import GpuFigures, gpu_figures, joules_per_output_token, serving_gpus
+from inferdyno.metrics.gpus import (
+    GpuFigures,
+    gpu_figures,
+    joules_per_output_token,
+    occupancy,
+    serving_gpus,
+)
 from inferdyno.metrics.server import ServerFigures, server_figures
 from inferdyno.metrics.summary import Summary, summarize_repeats, with_shared_ttft
 from inferdyno.records import (
@@ -133,7 +139,7 @@ def _cell_result(
         readings = [read_readings(folder, each.readings) for each in repeats]
     except DamagedRunError as error:
         readings, checks = [], [_not_intact(error)]
-    gpus = gpu_figures(readings)
+    gpus = gpu_figures(readings, occupancy(summary))
     return CellResult(
         **msgspec.structs.asdict(summary),
         deployment=name,

@@ -1,6 +1,5 @@
 """What a user asks for. The fields of these types are the keys of the study file."""
 
-import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -185,11 +184,11 @@ class Speculation(Spec, frozen=True, kw_only=True):
     draft: str | None = None
     tokens: DraftTokens | None = None
     # What kind of drafter it is. An `mtp` head may be part of the model, and need no `draft`.
-    method: Literal["model", "eagle3", "mtp"] = "model"
+    method: Literal["model", "eagle3", "mtp"] | None = None
 
     @property
     def kind(self) -> str:
-        return "ngram" if self.ngram else self.method
+        return "ngram" if self.ngram else self.method or "model"
 
     @property
     def depth(self) -> int:
@@ -241,12 +240,6 @@ class Hardware(Spec, frozen=True, kw_only=True):
     @property
     def count(self) -> int | None:
         return len(self.gpus) or self.accelerators
-
-    def admits(self, name: str) -> bool:
-        """By the model's number alone, since a driver calls an h100-sxm "H100 80GB HBM3"."""
-        words = re.findall(r"[a-z0-9]+", (self.accelerator or "").lower())
-        numbers = [word for word in words if not word.isalpha()][:1]
-        return set(numbers or words) <= set(re.findall(r"[a-z0-9]+", name.lower()))
 
 
 class Price(Spec, frozen=True, kw_only=True):

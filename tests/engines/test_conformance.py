@@ -120,7 +120,7 @@ def test_an_engine(engine, tmp_path):
     for result in report.cells:
         check_cell(result, can)
     cells = json.loads(Path("run/manifest.json").read_text())["deployments"][engine]["cells"]
-    assert {cell["cache_reset"] for cell in cells} == {"reset" in can}
+    assert {cell["cache_reset"] for cell in cells} == {"reset" in can or None}
     assert inferdyno.verify("run").ok and report.recommendation.deployments == [engine]
 
     [bench] = benches

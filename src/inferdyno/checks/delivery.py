@@ -21,6 +21,7 @@ _REMEDIES = {
     "timeout": "lower the load, or raise --idle-timeout",
     "short_output": "the server cannot force a length, or its context is too short; "
     "try max_output_tokens",
+    "empty_response": "see the server's log; llama-cpp-python needs --interrupt_requests false",
     "http_401": "check the key, and that --api-key-env names its variable",
     "http_403": "check the key, and that --api-key-env names its variable",
     "http_404": "check the URL and the model's name",

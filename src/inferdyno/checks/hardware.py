@@ -1,11 +1,13 @@
 """Did it run on the GPUs that are claimed, alone on them, and at their full clock?"""
 
 from inferdyno.checks.evidence import Evidence, Finding
-from inferdyno.metrics.gpus import FEWEST_READINGS, GpuFigures, serving_gpus
+from inferdyno.host import is_of_kind
+from inferdyno.metrics.gpus import FEWEST_READINGS, GpuFigures, occupancy, serving_gpus
 
 # A bare context, such as a desktop's, takes less.
 _IDLE_PROCESS_MIB = 1024
 _THROTTLED_SHARE = 0.05
+_OCCUPIED = 0.9
 
 
 def gpus_match(evidence: Evidence) -> Finding | None:
@@ -18,16 +20,18 @@ def gpus_match(evidence: Evidence) -> Finding | None:
         return None
     busy = [each for each in evidence.gpus if each.busy]
     names = ", ".join(dict.fromkeys(gpu.name for gpu in observed))
-    if not any(hardware.admits(gpu.name) for gpu in observed):
+    used = [gpu for gpu in observed if gpu.index in [each.index for each in busy]] or observed
+    if not all(is_of_kind(gpu.name, hardware.accelerator) for gpu in used):
         return "fail", f"the GPUs are {names}, not {hardware.accelerator}", "correct `hardware`"
     claimed = deployment.claimed_gpus
     reason = f"{len(busy)} of {len(observed)} GPUs were busy ({names})"
     reason += f", and {claimed} claimed" if claimed else ""
-    if len(busy) == claimed or (busy and not claimed):
+    if len(busy) == claimed or (len(busy) == len(observed) == 1 and not claimed):
         return "pass", reason, None
     if len(busy) > (claimed or 0):
-        return "warn", reason, "name this server's own as hardware.gpus"
-    if not (_measurable(evidence) and (busy or _was_occupied(evidence))):
+        return "warn", reason, "name this server's own (hardware.gpus, --gpus) to get its energy"
+    # At a low rate, every reading may fall between two requests.
+    if not (_measurable(evidence) and (busy or occupancy(evidence.summary) >= _OCCUPIED)):
         return "unproved", "too few readings caught the GPUs at work", "measure for longer"
     if claimed:
         return "fail", reason, "it did not use what it is priced for: see the engine's log"
@@ -49,7 +53,7 @@ def gpus_unshared(evidence: Evidence) -> Finding | None:
 def gpus_unthrottled(evidence: Evidence) -> Finding | None:
     if not evidence.launch.gpus:
         return None
-    gpus = serving_gpus(evidence.gpus, evidence.deployment)
+    gpus = serving_gpus(evidence.gpus, evidence.deployment) or [g for g in evidence.gpus if g.busy]
     if not gpus or any(each.throttled is None for each in gpus):
         return "unproved", "there are no readings of why the clock was held down", None
     held = [
@@ -75,13 +79,6 @@ def host_unshared(evidence: Evidence) -> Finding | None:
 def _measurable(evidence: Evidence) -> bool:
     enough = [each for each in evidence.gpus if each.readings >= FEWEST_READINGS]
     return len(enough) == len(evidence.launch.gpus) and all(each.utilization for each in enough)
-
-
-def _was_occupied(evidence: Evidence) -> bool:
-    """At a low rate, every reading may fall between two requests."""
-    samples = evidence.samples
-    in_flight_s = float((samples.ended_us - samples.sent_us)[samples.ok].sum()) / 1e6
-    return in_flight_s >= 0.9 * evidence.summary.seconds
 
 
 def _holds_little(gpu: GpuFigures) -> bool:

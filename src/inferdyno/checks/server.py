@@ -42,6 +42,10 @@ def settings_applied(evidence: Evidence) -> Finding | None:
     if not asked:
         return None
     told = {name: choice_of(value) for name, value in asked.items() if name in effective}
+    speculation = evidence.deployment.settings.speculation
+    # Where the study does not say what kind a drafter is, the engine may tell by itself.
+    if speculation and not speculation.method and effective.get("speculation") in ("mtp", "eagle3"):
+        told["speculation"] = effective["speculation"] if speculation.draft else "ngram"
     if not told:
         return "unproved", "the engine reports none of the settings that were given", None
     other = {name: effective[name] for name in told if not _is_same(name, told[name], effective)}
@@ -92,7 +96,7 @@ def loopback_only(evidence: Evidence) -> Finding | None:
     if launch.confined:
         return "pass", "the engine ran in a network of its own", None
     if launch.open_ports is None:
-        return "unproved", "the engine's ports could not be listed", None
+        return "unproved", "what listens is none of the processes that can be seen from here", None
     if launch.open_ports:
         reason = f"other machines could reach the engine at {', '.join(launch.open_ports)}"
         return "warn", reason, "confine it, or keep the machine behind a firewall"

@@ -88,7 +88,9 @@ def priming_excluded(evidence: Evidence) -> Finding:
         reason = f"{record.failed_priming} priming requests failed, so measured ones did their work"
         return "fail", reason, f"see {record.unmeasured.path}"
     count = record.unmeasured.lines or 0
-    return "pass", f"{count} probe, warm-up and priming requests are stored apart", None
+    reset = {True: "; the cache was reset first", False: "; the engine did not reset its cache"}
+    ending = "" if record.cache_reset is None else reset[record.cache_reset]
+    return "pass", f"{count} probe, warm-up and priming requests are stored apart{ending}", None
 
 
 def truncation(evidence: Evidence) -> Finding | None:

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+# Values stay text: the study reader converts and checks them, as it does a file's.
+Text = str | None
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 SloOption = Annotated[
     list[str] | None,
     typer.Option(metavar="TARGETS", help="Latency targets, as in ttft_p95=2s,tpot_p95=30ms."),
 ]
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from inferdyno.spec import Deployment
 
 # Any other braces are the command's own, as in a JSON argument.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(host|port|model)\}")
+_ASSIGNMENT = re.compile(r"\w+=")
+_SHELL = re.compile(r"&&?|\|\|?|;|<|\d?>>?\S*")
 
 
 class Custom(Engine):
@@ -27,6 +29,12 @@ class Custom(Engine):
     def objections(self, deployment: Deployment) -> Iterator[Objection]:
         written = "\n".join([*deployment.command, *deployment.args, *deployment.env.values()])
         used = _PLACEHOLDER.findall(written)
+        if len(deployment.command) == 1 and re.search(r"\s.*['\"]", deployment.command[0]):
+            yield "command", "a quote is not closed"
+        if _ASSIGNMENT.match(deployment.command[0]) or any(
+            map(_SHELL.fullmatch, deployment.command)
+        ):
+            yield "command", "no shell runs it: put variables in `env`, or write sh -c '...'"
         if "port" not in used:
             yield "command", "write {port}, and {host}, where the server takes its address"
         if "model" in used and not deployment.model:

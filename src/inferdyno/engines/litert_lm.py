@@ -37,6 +37,8 @@ class LiteRtLm(Engine):
         **dict.fromkeys(("context", "threads"), ANY),
     }
     variable_prefixes = ("LITERT_",)
+    # It reaches a GPU through Vulkan.
+    keeps_to_its_gpus = False
 
     dialect = Dialect(name="litert-lm", chat_length_fields=("max_completion_tokens",))
     cannot = {

@@ -23,7 +23,8 @@ LIBRARY_FACTS = {
     "kv_cache_tokens": r"llama_context: n_ctx += (\d+)",
     "max_sequences": r"llama_context: n_seq_max += (\d+)",
     "max_batched_tokens": r"llama_context: n_ubatch += (\d+)",
-    "kv_cache": r"llama_kv_cache\w*: size = .*? K \((\w+)\)",
+    "kv_cache": r"llama_kv_cache\w*: size = .*? K \((\w+)\).*? V \((\w+)\)",
+    "device": r"offloaded ([1-9]\d*)/(?!\1 )(\d+ layers to GPU)",
 }
 
 

@@ -19,6 +19,8 @@ from inferdyno.engines.protocol import (
 from inferdyno.spec import Deployment
 
 _IMPORTED_NAME = "model"
+# So that it fails rather than leave some of the model on the CPU.
+_ALL_LAYERS = 999
 
 
 class Ollama(Engine):
@@ -82,9 +84,11 @@ class Ollama(Engine):
         address = {"OLLAMA_HOST": f"{LOOPBACK}:{site.port}"}
         if not _is_file(deployment):
             return Launch(arguments=["serve"], env=env, address_env=address, served_model=model)
-        parameters = given(
-            {"num_thread": settings.threads, "num_batch": settings.max_batched_tokens}
-        )
+        parameters = given({
+            "num_thread": settings.threads,
+            "num_batch": settings.max_batched_tokens,
+            "num_gpu": _ALL_LAYERS if settings.device == "cuda" else None,
+        })  # fmt: skip
         lines = [f'FROM "{model}"', *(f"PARAMETER {k} {v}" for k, v in parameters.items())]
         return Launch(
             arguments=["serve"],

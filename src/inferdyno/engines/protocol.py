@@ -1,5 +1,6 @@
 """What inferdyno needs to know of an engine. An engine describes, and runs nothing."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -13,13 +14,14 @@ LOOPBACK = "127.0.0.1"
 # Without these, torch.distributed listens on the machine's outward address.
 DISTRIBUTED_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 TORCH_VARIABLES = ("TORCH", "PYTORCH_", "CUDA_", "NCCL_", "OMP_", "MKL_")
+_OTHER_PARALLELISM = re.compile(r"(--(data|pipeline).parallel.size|--?[dp]p(.size)?)(=.*)?")
 
 # A key within a deployment, and what is wrong with it.
 Objection = tuple[str, str]
 # An entry of /v1/models.
 ModelCard = dict[str, Any]
 # A hub id or a folder; a file with that ending; or a name that only the engine understands.
-ModelForm = Literal["hub", ".gguf", ".litertlm", "name"]
+ModelForm = Literal["hub", ".gguf", ".litertlm", ".json", "name"]
 # The values of a setting that an engine takes, each with its own spelling. Empty for any value.
 Spellings = Mapping[Any, Any]
 ANY: Spellings = {}
@@ -71,6 +73,8 @@ class Engine(Protocol):
     variable_prefixes: tuple[str, ...] = ()
     # It listens on every interface, whatever it is told.
     opens_ports: bool = False
+    # False if CUDA_VISIBLE_DEVICES means nothing to it.
+    keeps_to_its_gpus: bool = True
     # Statuses that mean "not yet". It is ready once it has generated a token.
     still_starting: tuple[int, ...] = (502, 503)
     # How long it may take to end its own children, after SIGTERM.
@@ -87,6 +91,8 @@ class Engine(Protocol):
     log_facts: Mapping[str, str] = {}
     # For each JSON page, the dotted path to each fact.
     page_facts: Mapping[str, Mapping[str, str]] = {}
+    # Words that it reports for a neutral value, beside the one that it is told.
+    synonyms: Mapping[str, str] = {}
     # Prometheus names, each with its field of a ServerReading.
     metrics: Mapping[str, str] = {}
     metrics_on_own_port: bool = False
@@ -101,6 +107,17 @@ class Engine(Protocol):
         """Combinations that it cannot honour, beyond what `settings` and `models` rule out."""
         yield from ()
 
+    def refused(self, settings: Settings) -> Iterator[Objection]:
+        """Each setting that it lacks, or lacks at that value."""
+        for name, value in settings.given().items():
+            if name not in self.settings:
+                has = ", ".join(sorted(self.settings)) or "only its `command`"
+                yield name, f"{self.name} has no setting '{name}'; it has {has}"
+            elif self.settings[name] and choice_of(value) not in self.settings[name]:
+                valid = ", ".join(map(str, self.settings[name])).lower()
+                asked = str(choice_of(value)).lower()
+                yield name, f"{self.name} cannot do {name}: {asked}; valid: {valid}"
+
     def spelled(self, settings: Settings, name: str) -> Any:
         return self.settings[name].get(choice_of(getattr(settings, name)))
 
@@ -108,6 +125,11 @@ class Engine(Protocol):
 def choice_of(value: object) -> object:
     """What is looked up among a setting's spellings."""
     return value.kind if isinstance(value, Speculation) else value
+
+
+def splits_otherwise(deployment: Deployment) -> bool:
+    """Its raw arguments ask for data or pipeline parallelism."""
+    return any(map(_OTHER_PARALLELISM.fullmatch, deployment.args))
 
 
 def flags(values: Mapping[str, object]) -> list[str]:

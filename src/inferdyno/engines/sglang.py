@@ -56,7 +56,8 @@ class Sglang(Engine):
     log_facts = {
         "max_sequences": r"max_total_num_tokens=\d+, .*max_running_requests=(\d+)",
         "context": r"max_total_num_tokens=\d+, .*context_len=(\d+)",
-        "compile_s": r"Capture .*?CUDA graph end\. elapsed=([\d.]+)",
+        # Each figure within cuda_graph={...}, on its one line of start-up timings.
+        "compile_s": r"=([\d.]+)(?=[\w=., ]*\}, tokenizer_e2e)",
     }
     page_facts = {
         "server_info": {
@@ -74,6 +75,7 @@ class Sglang(Engine):
             "kernels": "attention_backend",
         }
     }
+    synonyms = {"EAGLE": "mtp", "FROZEN_KV_MTP": "mtp"}
     metrics = {
         "sglang:num_running_reqs": "running",
         "sglang:num_queue_reqs": "waiting",

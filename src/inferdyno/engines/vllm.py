@@ -67,10 +67,13 @@ class Vllm(Engine):
         "speculation": _CONFIG + r"speculative_config=(?:SpeculativeConfig\(method=')?(\w+)",
         "tensor_parallel": _CONFIG + r"tensor_parallel_size=(\d+)",
         "context": _CONFIG + r"max_seq_len=(\d+)",
-        "device": _CONFIG + r"device_config=(\w+)",
+        "device": _CONFIG + r"device_config=([a-z]\w*)",
         "max_batched_tokens": r"Chunked prefill is enabled with max_num_batched_tokens=(\d+)",
         "kv_cache_tokens": r"KV cache size: ([\d,]+) tokens",
-        "kernels": r"\] (?:Using|Selected) (\w+ attention backend|\w+Kernel for [\w-]+)",
+        "kernels": (
+            r"\] (?:Using|Selected) "
+            r"(\w+ attention backend|AttentionBackendEnum\.\w+|\w+Kernel for [\w-]+)"
+        ),
         "compile_s": r"\(compilation: ([\d.]+) s",
     }
     page_facts: Mapping[str, Mapping[str, str]] = {

@@ -33,7 +33,8 @@ class DcgmGpus:
         listed = self._by_gpu()
         if not listed or set(wanted) - listed.keys():
             lacks = f"GPU {min(set(wanted) - listed.keys())}" if listed else "GPU's metrics"
-            raise DeploymentError(f"the DCGM exporter at {public_url(url)} gives no {lacks}")
+            cause = self._page.trouble() or f"gives no {lacks}"
+            raise DeploymentError(f"the DCGM exporter at {public_url(url)} {cause}")
         self.gpus = [
             Gpu(
                 index=index,

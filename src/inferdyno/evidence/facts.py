@@ -13,6 +13,7 @@ from inferdyno.redaction import Redactor
 
 _PAGE_TIMEOUT_S = 10.0
 _LONGEST_FACT = 200
+_MAY_BE_OFF = ("quantization", "speculation")
 _WORDS: dict[str, bool | str] = {"True": True, "False": False, "None": "none"}
 
 
@@ -22,7 +23,7 @@ def record_facts(
     found = {name: re.findall(pattern, log) for name, pattern in engine.log_facts.items()}
     found |= {name: [value] for name, value in _on_pages(engine, pages)}
     for name, values in found.items():
-        texts = list(dict.fromkeys(redact(str(value))[:_LONGEST_FACT] for value in values))
+        texts = list(dict.fromkeys(redact(_text(value))[:_LONGEST_FACT] for value in values))
         if not texts:
             continue
         if name == "version":
@@ -52,11 +53,18 @@ def _on_pages(engine: Engine, pages: Pages) -> Iterator[tuple[str, object]]:
                     value = value[int(key) if key.isdecimal() else key]
                 if isinstance(value, str | int | float):
                     yield name, value
+                elif value is None and name in _MAY_BE_OFF:
+                    yield name, "none"
+
+
+def _text(found: object) -> str:
+    """A pattern may have several groups, as for keys and values, which mostly agree."""
+    return "/".join(dict.fromkeys(found)) if isinstance(found, tuple) else str(found)
 
 
 def _neutral(engine: Engine, name: str, text: str) -> bool | int | str:
     digits = text.replace(",", "")
     value = int(digits) if digits.isdecimal() else _WORDS.get(text, text)
     meanings = {own: neutral for neutral, own in engine.settings.get(name, {}).items()}
-    neutral: bool | int | str = meanings.get(value, value)
+    neutral: bool | int | str = meanings.get(value, engine.synonyms.get(text, value))
     return neutral

@@ -38,6 +38,12 @@ class PrometheusPage:
         content = self.pages.content(self.path, _TIMEOUT_S)
         return None if content is None else series_in(content.decode(errors="replace"), names)
 
+    def trouble(self) -> str | None:
+        page = self.pages.get(self.path, _TIMEOUT_S)
+        if page is None:
+            return "does not answer"
+        return None if page.status == 200 else f"gives HTTP {page.status}"
+
 
 def series_in(page: str, names: Collection[str]) -> list[Series]:
     # A page can be a megabyte of histograms, and the parser is slow.

@@ -26,8 +26,9 @@ class Witness:
         # A gateway may hide the page, or refuse it for the moment.
         return page.status == 200 or None
 
-    def reset_cache(self) -> bool:
-        path = self.reset_cache_path
-        answer = self.pages.content(path, _TIMEOUT_S, body={}) if path else None
+    def reset_cache(self) -> bool | None:
+        if self.reset_cache_path is None:
+            return None
+        answer = self.pages.content(self.reset_cache_path, _TIMEOUT_S, body={})
         # vLLM refuses with HTTP 200.
         return answer is not None and b'"success":false' not in answer

@@ -19,6 +19,8 @@ FEWEST_READINGS = 2
 class GpuFigures(msgspec.Struct, frozen=True, kw_only=True):
     index: int
     readings: int
+    # It worked for some of the time in which requests were in flight, and not just once.
+    busy: bool
     utilization: Level | None
     memory_mib: Level | None
     power_w: float | None
@@ -28,16 +30,18 @@ class GpuFigures(msgspec.Struct, frozen=True, kw_only=True):
     other_processes: int | None
     other_memory_mib: float | None
 
-    @property
-    def busy(self) -> bool:
-        return self.utilization is not None and self.utilization.peak >= _BUSY_UTILIZATION
+
+def occupancy(summary: Summary) -> float:
+    """At most, the share of the cell for which a request was in flight."""
+    in_flight_s = summary.requests.ok * summary.e2e_ms.mean / 1e3 if summary.e2e_ms else 0.0
+    return min(1.0, in_flight_s / summary.seconds) if summary.seconds else 0.0
 
 
-def gpu_figures(repeats: list[list[Reading]]) -> list[GpuFigures]:
+def gpu_figures(repeats: list[list[Reading]], occupied: float) -> list[GpuFigures]:
     runs = [[each for each in run if isinstance(each, GpuReading)] for run in repeats]
     indexes = sorted({each.index for run in runs for each in run})
     return [
-        _of_one(index, [[each for each in run if each.index == index] for run in runs])
+        _of_one(index, [[each for each in run if each.index == index] for run in runs], occupied)
         for index in indexes
     ]
 
@@ -58,17 +62,19 @@ def joules_per_output_token(gpus: list[GpuFigures], summary: Summary) -> float |
     return sum(filter(None, powers)) / summary.output_tokens_per_s
 
 
-def _of_one(index: int, runs: list[list[GpuReading]]) -> GpuFigures:
+def _of_one(index: int, runs: list[list[GpuReading]], occupied: float) -> GpuFigures:
     everything = [each for run in runs for each in run]
     during = [each for each in everything if each.moment == "during"]
     reasons = [each.throttled for each in during if each.throttled is not None]
     counts = Counter(reason for held in reasons for reason in held)
     seen = [each for each in everything if each.other_processes is not None]
     others_mib = [each.other_memory_mib for each in seen]
+    utilization = level_of([each.utilization for each in during])
     return GpuFigures(
         index=index,
         readings=len(during),
-        utilization=level_of([each.utilization for each in during]),
+        busy=utilization is not None and utilization.mean > _BUSY_UTILIZATION * occupied,
+        utilization=utilization,
         memory_mib=level_of([each.memory_mib for each in during]),
         power_w=_mean_power_w(runs, during),
         throttled={name: n / len(reasons) for name, n in counts.items()} if reasons else None,

@@ -40,7 +40,7 @@ def launch_rows(spec: Deployment, launch: LaunchRecord) -> Rows:
         "GPUs": gpus + driver,
         "network": "its own" if launch.confined else None,
         "open ports": ", ".join(launch.open_ports or ()),
-        "stopped": "by SIGKILL" if launch.stopped_cleanly is False else None,
+        "stopped": "not cleanly" if launch.stopped_cleanly is False else None,
         "command": shlex.join(launch.command or ()),
         "variables": " ".join(f"{k}={shlex.quote(v)}" for k, v in launch.env.items()),
         "configuration": "; ".join(f"{name}: {text}" for name, text in launch.config.items()),

@@ -85,7 +85,7 @@ def _build(
     failed = unreadable or any(d.error for d in deployments) or not all(c.eligible for c in cells)
     return Report(
         name=first.name if len(runs) == 1 else f"{len(runs)} runs",
-        ok=not failed,
+        ok=bool(cells) and not failed,
         folders=[str(folder) for folder, _ in runs],
         recommendation=None if lone_bench else recommend(deployments, cells),
         deployments=deployments,

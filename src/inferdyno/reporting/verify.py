@@ -38,6 +38,8 @@ def verify(runs: Paths) -> Verification:
 
 
 def _problems_of(folder: Path, manifest: Manifest) -> Iterator[str]:
+    if not any(record.cells for record in manifest.deployments.values()):
+        yield "nothing was measured"
     for name, record in manifest.deployments.items():
         if error := deployment_result(name, record).error:
             yield f"{name}: {error.splitlines()[0]}"

@@ -44,10 +44,15 @@ def expand_variables(values: dict[str, str]) -> dict[str, str]:
 def secrets_of(deployment: Deployment) -> tuple[str, ...]:
     found = secrets_in_command([*deployment.command, *deployment.args])
     found += secrets_in([expand_variables(deployment.env), deployment.extra_body])
+    referred_to = _VARIABLE.findall(
+        " ".join([*deployment.env.values(), *deployment.headers.values()])
+    )
+    found += secrets_in({name: os.environ[name] for name in referred_to})
+    found += secrets_in([deployment.model, deployment.settings.draft])
     found += route_of(deployment, deployment.url or "localhost").secrets()
     if not deployment.url:
         # An engine inherits these, and may print them. Short values are flags, not tokens.
-        found += secrets_in({name: value for name, value in os.environ.items() if len(value) >= 12})
+        found += secrets_in({name: value for name, value in os.environ.items() if len(value) >= 8})
         found += _saved_hub_token(os.environ | deployment.env)
     return tuple(found)
 
@@ -76,8 +81,12 @@ def for_storing(deployment: Deployment) -> Deployment:
             return type(value)(map(masked, value))
         return redact(value) if isinstance(value, str) else value
 
+    speculation = deployment.settings.speculation
+    speculation = speculation and replace(speculation, draft=masked(speculation.draft))
     return replace(
         deployment,
+        model=masked(deployment.model),
+        settings=replace(deployment.settings, speculation=speculation),
         url=deployment.url and public_url(deployment.url),
         metrics_url=deployment.metrics_url and public_url(deployment.metrics_url),
         hardware=replace(hardware, dcgm=hardware.dcgm and public_url(hardware.dcgm)),

@@ -25,6 +25,8 @@ _SHORT_NAMES = {
     "bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32",
     "gpu": "cuda",
 }  # fmt: skip
+# YAML reads {port} as a mapping.
+_UNQUOTED_PLACEHOLDERS = [{name: None} for name in ("host", "port", "model")]
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -62,18 +64,23 @@ class Converter:
             return self._convert(node, next(a for a in arguments if a is not NoneType), keys)
         if origin is tuple:
             items = _items(node, split=arguments[0] is not str)
-            return tuple(self.convert(n, arguments[0], (*keys, i)) for i, n in enumerate(items))
+            values = [self.convert(n, arguments[0], (*keys, i)) for i, n in enumerate(items)]
+            return tuple(_or_blank(value, arguments[0]) for value in values)
         if origin is dict:
             return {
-                self.convert(Node(key, text=key), arguments[0], (*keys, key)): self.convert(
-                    child, arguments[1], (*keys, key)
+                self.convert(Node(key, text=key), arguments[0], (*keys, key)): _or_blank(
+                    self.convert(child, arguments[1], (*keys, key)), arguments[1]
                 )
                 for key, child in _entries(node).items()
             }
         if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
             return self._struct(node, kind, keys)
+        if kind is str and node.plain() in _UNQUOTED_PLACEHOLDERS:
+            return f"{{{min(node.value)}}}"
         if isinstance(node.value, dict | list) or node.value is None:
-            raise _MistakeError(f"expected a single value, found {_found(node)}")
+            several = isinstance(node.value, list) and keys[:1] == ("deployments",)
+            hint = "; to try several, list them under `matrix`" if several else ""
+            raise _MistakeError(f"expected a single value, found {_found(node)}{hint}")
         if origin is Literal:
             return _choice(node, arguments)
         if origin is Annotated:
@@ -100,6 +107,11 @@ class Converter:
         if any(values[name] is None for name in values if fields[name].required):
             return None
         return kind(**{name: value for name, value in values.items() if value is not None})
+
+
+def _or_blank(value: Any, kind: Any) -> Any:
+    """Text that had a mistake must not break the checks of the rest."""
+    return "" if value is None and kind is str else value
 
 
 def _unknown_key(key: str, kind: type[msgspec.Struct]) -> str:

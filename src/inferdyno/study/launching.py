@@ -25,7 +25,7 @@ from inferdyno.redaction import Redactor
 from inferdyno.spec import Api, Deployment
 from inferdyno.store.folder import RunFolder
 from inferdyno.study import readiness
-from inferdyno.study.access import expand_variables, masked_variables, route_of, secrets_of
+from inferdyno.study.access import expand_variables, masked_variables, route_of
 from inferdyno.study.progress import Lane
 from inferdyno.study.serving import Served, cards_of, dialects_for, endpoint_of
 from inferdyno.targets import programs
@@ -51,12 +51,14 @@ class Launcher:
     record: LaunchRecord
     network: Network
     shelf: WeightsShelf
+    # Of the whole study: an engine inherits the keys of the other deployments too.
+    secrets: tuple[str, ...]
     lane: Lane
     on_tick: Callable[[], None]
 
     def __post_init__(self) -> None:
         self._engine = ENGINES[self.deployment.engine or ""]
-        self._redact = Redactor(secrets_of(self.deployment))
+        self._redact = Redactor(self.secrets)
         self._pages = Pages(route_of(self.deployment, f"http://{LOOPBACK}:{self.network.port}"))
         self._deadline = time.monotonic() + self.deployment.start_timeout
         self._background = ThreadPoolExecutor(1)
@@ -84,7 +86,7 @@ class Launcher:
                     self._note_ports(process)
                     yield self._wait_for(partial(self._serve, engine, host, gpus, process), process)
             finally:
-                self.record.stopped_cleanly = process.stopped_cleanly if process else None
+                self._note_ending(process)
 
     def _describe(self, host: LocalHost) -> Launch:
         def run_step(what: str, command: list[str]) -> None:
@@ -95,6 +97,8 @@ class Launcher:
         self.record.weights, folders = self.shelf.prepare(
             self.deployment, self._engine, host.scratch, run_step
         )
+        for each in self.record.weights:
+            each.name = self._redact(each.name)
         site = Site(
             port=self.network.port,
             metrics_port=self.network.metrics_port,
@@ -110,10 +114,12 @@ class Launcher:
         path = programs.find_program(deployment, engine) or engine.program
         env = _NO_TELEMETRY | variables_for(deployment, record.gpus)
         env |= {"HF_HUB_OFFLINE": "1"} if self.network.entry else {}
-        env |= described.env | expand_variables(deployment.env | described.address_env)
+        env |= described.env
+        own = deployment.env | described.address_env
         inherited = {k: v for k, v in os.environ.items() if k.startswith(engine.variable_prefixes)}
         record.command = list(map(self._redact, [path, *described.arguments]))
-        record.env = masked_variables(inherited | env, self._redact)
+        # As written, since ${NAME} is how a value is kept out of files.
+        record.env = masked_variables(inherited | env | own, self._redact)
         record.config = {name: self._redact(text) for name, text in described.config.items()}
         record.url, record.confined = self._pages.route.url, bool(self.network.entry)
         record.engine = engine.name
@@ -125,6 +131,7 @@ class Launcher:
             if processes_on(gpu.index):
                 self.lane.notify(f"other processes are already on its GPU {gpu.index}")
         program, env = [*self.network.entry, path], programs.activated(deployment) | env
+        env |= expand_variables(own)
         self._import_model(host, program, described.before, env)
         return program, env
 
@@ -145,7 +152,8 @@ class Launcher:
             engine, names = recognise(cards), [card["id"] for card in cards]
             named, dialects = self.deployment.model or "", dialects_for(engine)
             model = named if named in names or not names else names[0]
-        self.record.served_model, self.record.engine = model, engine.name
+        self.record.served_model, self.record.engine = self._redact(model), engine.name
+        self._model = model
         timeout_s = self.deployment.start_timeout
         ask = partial(readiness.first_answer, engine, self._pages, dialects, api, model, timeout_s)
         if (answer := self._wait_for(ask, process)).status != 200:
@@ -154,11 +162,17 @@ class Launcher:
         return engine
 
     def _note_ports(self, process: LocalProcess) -> None:
-        self.record.open_ports = [] if self.network.entry else process.open_ports()
+        self.record.open_ports = [] if self.network.entry else process.open_ports(self.network.port)
         if self.record.open_ports:
             why = f"; {self.network.refusal}" if self.network.refusal else ""
             ports = ", ".join(self.record.open_ports)
             self.lane.notify(f"other machines can reach the engine at {ports}{why}")
+
+    def _note_ending(self, process: LocalProcess | None) -> None:
+        self.record.stopped_cleanly = process.stopped_cleanly if process else None
+        if self.record.open_ports is None and readiness.health(self._engine, self._pages):
+            self.record.stopped_cleanly = False
+            self.lane.notify(f"its server at {self.record.url} is still up, and must be stopped")
 
     def _serve(
         self, engine: Engine, host: LocalHost, gpus: NvmlGpus, process: LocalProcess
@@ -172,8 +186,7 @@ class Launcher:
         sources: list[Source] = [metrics] if metrics.exist() else []
         sources += [gpus] if gpus.gpus else []
         witness = Witness(self._pages, engine.health_path, engine.reset_cache_path, sources)
-        model = self.record.served_model or ""
-        endpoint = endpoint_of(self.deployment, self._pages, model, engine.dialect)
+        endpoint = endpoint_of(self.deployment, self._pages, self._model, engine, self.secrets)
         dialects = dialects_for(engine) if self._engine is UNKNOWN else [engine.dialect]
         return Served(engine, endpoint, dialects, witness, process.check_alive)
 

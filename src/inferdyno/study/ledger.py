@@ -12,7 +12,7 @@ from inferdyno.engines import ENGINES
 from inferdyno.engines.protocol import Engine
 from inferdyno.measuring.session import Session
 from inferdyno.metrics.columns import to_columns
-from inferdyno.metrics.gpus import gpu_figures
+from inferdyno.metrics.gpus import gpu_figures, occupancy
 from inferdyno.metrics.server import server_figures
 from inferdyno.metrics.summary import Summary, summarize
 from inferdyno.records import CellRecord, Manifest, SkippedCell
@@ -112,7 +112,7 @@ class Ledger:
         record.checks = run_checks(
             Evidence(
                 self.record.spec, self.record.launches[-1], record, client, columns, summary,
-                server_figures(taken), gpu_figures(taken),
+                server_figures(taken), gpu_figures(taken, occupancy(summary)),
             )
         )  # fmt: skip
         record.client, record.finished, record.successes = client, True, summary.requests.ok

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from inferdyno.errors import suggest
-from inferdyno.spec import Deployment, Hardware, Settings
+from inferdyno.spec import Deployment, Hardware, Settings, Shape, Sweep
 from inferdyno.study.convert import Problem
 from inferdyno.study.inherit import entries_of, merge, named_entries
 from inferdyno.study.tree import Keys, Node, key_name
@@ -66,7 +66,7 @@ def _expand(name: str, node: Node, matrix: Node, room: int) -> list[tuple[str, N
         return [(name, node)]
     if not isinstance(matrix.value, dict):
         raise _MatrixError(matrix, "expected axes, such as kv_cache: [bfloat16, fp8]")
-    written = {axis: each for axis, each in named_entries(matrix).items() if each.value is not None}
+    written = _axes_of(matrix)
     exclude = written.pop(_EXCLUDE, Node([]))
     axes = {axis: _choices(axis, each) for axis, each in written.items()}
     if math.prod(map(len, axes.values())) > room:
@@ -87,11 +87,23 @@ def _expand(name: str, node: Node, matrix: Node, room: int) -> list[tuple[str, N
     return deployments
 
 
+def _axes_of(matrix: Node) -> dict[str, Node]:
+    """A setting may also be written under its section, or after it with a dot."""
+    axes: dict[str, Node] = {}
+    for axis, node in named_entries(matrix).items():
+        inner = named_entries(node)
+        nested = axis in _SECTIONS.values() and inner and inner.keys() <= _SECTIONS.keys()
+        axes |= inner if nested else {axis.rpartition(".")[2]: node}
+    return {axis: node for axis, node in axes.items() if node.value is not None}
+
+
 def _choices(axis: str, node: Node) -> list[_Choice]:
     if node.value in ([], {}):
         raise _MatrixError(node, f"the axis '{axis}' is empty")
     if isinstance(node.value, dict):
         return [_variant(name, changes) for name, changes in node.value.items()]
+    if axis in (*Sweep.__struct_fields__, *Shape.__struct_fields__):
+        raise _MatrixError(node, f"'{axis}' varies under `loads` or `workloads`, for all alike")
     if axis not in _SECTIONS:
         raise _MatrixError(node, f"'{axis}' is no setting; {suggest(axis, sorted(_SECTIONS))}")
     choices = []
@@ -100,6 +112,8 @@ def _choices(axis: str, node: Node) -> list[_Choice]:
         if section := _SECTIONS[axis]:
             changes = Node({section: changes}, value.line)
         choices.append(_Choice(_label(axis, value), _written(value), changes))
+    if len({choice.label for choice in choices}) < len({choice.written for choice in choices}):
+        return [replace(choice, label=choice.written) for choice in choices]
     return choices
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
+from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
 from inferdyno.spec import Deployment, Settings, Shape, Slo, Study, Suite, Workload
 from inferdyno.study.convert import Converter, Problem
@@ -68,6 +69,15 @@ def read_slo(slo: object) -> Slo:
     return targets
 
 
+def read_settings(options: object) -> Settings:
+    """From the options of a command."""
+    converter = Converter()
+    settings: Settings = converter.convert(tree_of(options), Settings)
+    for problem in converter.problems:
+        raise InputError(f"--{str(problem.keys[-1]).replace('_', '-')}: {problem.cause}")
+    return settings
+
+
 def dotted(keys: Keys) -> str:
     return ".".join(key for key in keys if isinstance(key, str))
 
@@ -124,8 +134,12 @@ def _path(folder: Path, value: str | None, always: bool = False) -> str | None:
 def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
     path, launched = partial(_path, folder), not deployment.url
     model, command = deployment.model or study.model, _words(deployment.command)
-    usual = UNKNOWN.name if command else DEFAULT_ENGINE if launched else None
+    usual = (UNKNOWN.name if command else DEFAULT_ENGINE) if launched else None
     engine = _engine_named(deployment.engine) if deployment.engine else usual
+
+    # One argument such as "--seed 1" is a line, and one such as "--template=a b" is not.
+    if len(deployment.args) == 1 and re.match(r"-[^\s=]+\s", deployment.args[0]):
+        deployment = replace(deployment, args=_words(deployment.args))
 
     def program(name: str | None) -> str | None:
         return path(name, always=True) if name and "/" in name else name
@@ -145,9 +159,13 @@ def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
 
 
 def _complete_settings(deployment: Deployment, engine: str | None, folder: Path) -> Settings:
-    settings, count = deployment.settings, deployment.hardware.count or 1
-    if count > 1 and "tensor_parallel" in ENGINES.get(engine or "", UNKNOWN).settings:
+    settings, hardware = deployment.settings, deployment.hardware
+    takes, count = ENGINES.get(engine or "", UNKNOWN).settings, hardware.count or 1
+    if count > 1 and "tensor_parallel" in takes and not splits_otherwise(deployment):
         settings = replace(settings, tensor_parallel=settings.tensor_parallel or count)
+    # Told so, an engine fails where it would otherwise fall back on the CPU.
+    if (hardware.count or hardware.accelerator) and "device" in takes:
+        settings = replace(settings, device=settings.device or "cuda")
     if speculation := settings.speculation:
         located = replace(speculation, draft=_path(folder, speculation.draft))
         settings = replace(settings, speculation=located)
@@ -163,9 +181,9 @@ def _engine_named(written: str) -> str:
 def _words(command: tuple[str, ...]) -> tuple[str, ...]:
     """One line is split as a shell would split it, and no shell runs it."""
     try:
-        return tuple(shlex.split(command[0])) if len(command) == 1 else command
+        return tuple(shlex.split(command[0]) or [""]) if len(command) == 1 else command
     except ValueError:
-        return command  # With a quote left open, it is refused as a program that is missing.
+        return command  # A quote is left open, which the engine names.
 
 
 def _at_its_source(problem: Problem, root: Node) -> Problem:

@@ -17,6 +17,7 @@ from inferdyno.records import DeploymentRecord, Gpu, LaunchRecord, Manifest
 from inferdyno.reporting.model import Report, report_on_run
 from inferdyno.spec import Cell, Study
 from inferdyno.store.folder import RunFolder, hold_folder
+from inferdyno.study.access import secrets_of
 from inferdyno.study.budget import BudgetSpentError, Meter
 from inferdyno.study.launching import Launcher
 from inferdyno.study.ledger import Ledger
@@ -129,7 +130,8 @@ class _Runner:
                 lane.doing("connecting")
                 served = reach(deployment, observed)
             else:
-                launcher = Launcher(deployment, observed, network, self.shelf, lane, tick)
+                secrets = tuple({s for d in self.study.deployments.values() for s in secrets_of(d)})
+                launcher = Launcher(deployment, observed, network, self.shelf, secrets, lane, tick)
                 api = next(iter(ledger.pending.values())).shape.api
                 served = stack.enter_context(launcher.launch(self.folder, api))
                 self.tracker.started_in(observed.startup_s or 0)

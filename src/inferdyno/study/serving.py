@@ -51,12 +51,13 @@ def reach(deployment: Deployment, record: LaunchRecord) -> Served:
     metrics = ServerMetrics(page or PrometheusPage(pages), engine.metrics_lag_s[1])
     sources: list[Source] = [metrics] if metrics.exist() else []
     if page and not sources:
-        raise DeploymentError("metrics_url gives no metrics of an engine that inferdyno knows")
+        cause = page.trouble() or "gives no metrics of an engine that inferdyno knows"
+        raise DeploymentError(f"metrics_url {cause}")
     if gpus := _gpus_behind(deployment):
         record.gpus = gpus.gpus
         sources.append(gpus)
     witness = Witness(pages, engine.health_path if cards else None, sources=sources)
-    endpoint = endpoint_of(deployment, pages, model, engine.dialect)
+    endpoint = endpoint_of(deployment, pages, model, engine, secrets_of(deployment))
     return Served(engine, endpoint, dialects_for(engine), witness, lambda _: None)
 
 
@@ -76,14 +77,16 @@ def dialects_for(recognised: Engine) -> list[Dialect]:
     return [recognised.dialect, *(each for each in GUESSES if each != recognised.dialect)]
 
 
-def endpoint_of(deployment: Deployment, pages: Pages, model: str, dialect: Dialect) -> Endpoint:
+def endpoint_of(
+    deployment: Deployment, pages: Pages, model: str, engine: Engine, secrets: tuple[str, ...]
+) -> Endpoint:
     return Endpoint(
         route=pages.route,
         model=model,
-        dialect=dialect,
+        dialect=engine.dialect,
         extra_body=deployment.extra_body,
         tokenizer=deployment.tokenizer,
-        secrets=secrets_of(deployment),
+        secrets=secrets,
     )
 
 

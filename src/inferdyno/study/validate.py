@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from inferdyno.decision.curves import split_baseline
+from inferdyno.engines import ENGINES, UNKNOWN
 from inferdyno.engines.dialect import RESERVED_FIELDS
 from inferdyno.errors import InputError, suggest
 from inferdyno.evidence.nvml import local_gpus
@@ -12,6 +13,7 @@ from inferdyno.spec import Cell, Deployment, Study
 from inferdyno.study.access import api_key, expand_variables
 from inferdyno.study.cells import cells_of, shapes_of
 from inferdyno.study.convert import Problem
+from inferdyno.study.fairness import why_unfair
 from inferdyno.study.tree import Keys
 from inferdyno.study.validate_launch import launch_faults
 from inferdyno.study.validate_workloads import (
@@ -40,6 +42,10 @@ def problems_of(study: Study) -> list[Problem]:
     problems = _located(places)
     cells = [] if problems else cells_of(study)
     deployments = study.deployments.items()
+    engines = [ENGINES.get(each.engine or "", UNKNOWN) for _, each in deployments]
+    unfair = [why_unfair(engine, cell) for engine in engines for cell in cells]
+    if unfair and all(unfair):
+        problems.append(Problem(("workloads",), f"nothing would be measured: {unfair[0]}"))
     return problems + _located(
         {("deployments", n): _deployment_faults(d, cells) for n, d in deployments}
     )

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from inferdyno.engines import ENGINES, UNKNOWN
-from inferdyno.engines.protocol import Engine, choice_of
+from inferdyno.engines.protocol import Engine, splits_otherwise
 from inferdyno.errors import suggest
 from inferdyno.spec import Cell, Deployment, Speculation
 from inferdyno.study.access import expand_variables
@@ -25,6 +25,7 @@ _FORMS = {
     "hub": "a hub id or a model's folder",
     ".gguf": "the path of a GGUF file",
     ".litertlm": "the path of a .litertlm file",
+    ".json": "a config.json",
     "name": "a model's name",
 }
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?|\w+://.+")
@@ -49,6 +50,8 @@ def launch_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
     for flag in (each.partition("=")[0].replace("_", "-") for each in deployment.args):
         if flag in _OWN_FLAGS and engine is not UNKNOWN:
             yield "args", _OWN_FLAGS[flag]
+    if splits_otherwise(deployment) and engine is not UNKNOWN and not deployment.hardware.count:
+        yield "args", "say how many GPUs that takes in all, as hardware.accelerators"
     if deployment.confine:
         with open_network(confine=True) as network:
             if network.refusal:
@@ -70,7 +73,7 @@ def _program_faults(deployment: Deployment, engine: Engine) -> Faults:
     if deployment.command and deployment.program:
         yield "program", "the first word of `command` is its program"
     elif path is None and deployment.environment and "/" not in name:
-        yield "environment", f"there is no {Path(deployment.environment, 'bin', name)}"
+        yield "environment", f"expected a folder, with {Path(deployment.environment, 'bin', name)}"
     elif path is None and key == "engine":
         yield key, f"the program '{name}' is missing; {engine.install_hint}"
     elif path is None:
@@ -80,14 +83,7 @@ def _program_faults(deployment: Deployment, engine: Engine) -> Faults:
 
 
 def _setting_faults(deployment: Deployment, engine: Engine) -> Faults:
-    for name, value in deployment.settings.given().items():
-        if name not in engine.settings:
-            has = ", ".join(sorted(engine.settings)) or "only its `command`"
-            yield f"settings.{name}", f"{engine.name} has no setting '{name}'; it has {has}"
-        elif engine.settings[name] and choice_of(value) not in engine.settings[name]:
-            valid = ", ".join(map(str, engine.settings[name])).lower()
-            asked = str(choice_of(value)).lower()
-            yield f"settings.{name}", f"{engine.name} cannot do {name}: {asked}; valid: {valid}"
+    yield from ((f"settings.{name}", cause) for name, cause in engine.refused(deployment.settings))
     if (speculation := deployment.settings.speculation) and (cause := _unclear(speculation)):
         yield "settings.speculation", cause
     parallel, count = deployment.settings.tensor_parallel, deployment.hardware.count
@@ -112,7 +108,7 @@ def _model_faults(deployment: Deployment, engine: Engine) -> Faults:
         if name and (cause := _wrong_form(name, engine)):
             yield key, cause
     if deployment.revision and ("hub" not in engine.models or Path(model or "").is_absolute()):
-        yield "revision", "only a model from the hub has a revision"
+        yield "revision", "this is only for a hub model that inferdyno downloads for the engine"
 
 
 def _wrong_form(model: str, engine: Engine) -> str | None:

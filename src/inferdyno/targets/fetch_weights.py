@@ -9,12 +9,15 @@ import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 # Many repositories hold the same weights several times over. The first form found will do.
-_WEIGHT_FORMS = ("model*.safetensors", "*.safetensors", "*.bin", "*.pt")
+_WEIGHT_FORMS = ("*.safetensors", "*.bin", "*.pt")
 _OTHER_FORMS = ("*.pth", "*.gguf", "*.onnx", "*.h5", "*.msgpack", "*.ot", "*.tflite", "*.litertlm")
 _SUBFOLDERS = "*/*"
+# Mistral publishes its own layout beside the usual one.
+_SECOND_COPY = "consolidated*"
 
 
 def download(name: str, revision: str | None, with_weights: bool) -> dict[str, str]:
@@ -22,9 +25,11 @@ def download(name: str, revision: str | None, with_weights: bool) -> dict[str, s
 
     heavy = [_SUBFOLDERS, *_WEIGHT_FORMS, *_OTHER_FORMS]
     folder = Path(snapshot_download(name, revision=revision, ignore_patterns=heavy))
-    for form in _WEIGHT_FORMS if with_weights else ():
+    for ignored, form in product(
+        (_SECOND_COPY, _SUBFOLDERS), _WEIGHT_FORMS if with_weights else ()
+    ):
         snapshot_download(
-            name, revision=folder.name, allow_patterns=form, ignore_patterns=_SUBFOLDERS
+            name, revision=folder.name, allow_patterns=form, ignore_patterns=[_SUBFOLDERS, ignored]
         )
         if any(folder.glob(form)):
             break

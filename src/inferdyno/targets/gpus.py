@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from inferdyno.engines.protocol import Objection
 from inferdyno.evidence.nvml import local_gpus, processes_on
+from inferdyno.host import is_of_kind
 from inferdyno.records import Gpu
 from inferdyno.spec import Deployment
 
@@ -25,7 +26,7 @@ def suitable_gpus(deployment: Deployment) -> list[Gpu]:
         return []
     hardware = deployment.hardware
     named = [gpu for gpu in usable_gpus() if gpu.index in hardware.gpus or not hardware.gpus]
-    return [gpu for gpu in named if hardware.admits(gpu.name)]
+    return [gpu for gpu in named if is_of_kind(gpu.name, hardware.accelerator)]
 
 
 def choose_gpus(deployment: Deployment, taken: list[Gpu]) -> list[Gpu] | None:

@@ -52,8 +52,8 @@ class LocalProcess:
     def process_ids(self) -> set[int]:
         return {each.pid for each in members_of(self._marker)}
 
-    def open_ports(self) -> list[str] | None:
-        """Where it listens beyond loopback. None if the system does not tell."""
+    def open_ports(self, serving_port: int) -> list[str] | None:
+        """Where it listens beyond loopback. None if that is hidden, as a container's ports are."""
         addresses = set()
         try:
             for member in members_of(self._marker):
@@ -61,6 +61,8 @@ class LocalProcess:
                     sockets = member.net_connections("tcp")
                     addresses |= {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
         except psutil.AccessDenied:
+            return None
+        if not any(address and address.port == serving_port for address in addresses):
             return None
         return [
             f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"

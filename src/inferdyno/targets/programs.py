@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ def find_program(deployment: Deployment, engine: Engine) -> str | None:
     name = program_name(deployment, engine)
     if deployment.environment:
         return shutil.which(name, path=Path(deployment.environment, "bin"))
+    if name == "python":
+        return sys.executable
     return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
 
 

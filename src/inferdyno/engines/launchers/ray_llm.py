@@ -13,12 +13,16 @@ from pathlib import Path
 _OBJECT_STORE_BYTES = 2**29
 # Serve's actors each reserve a CPU that they mostly leave idle.
 _FEWEST_CPUS = 8
+# Ray puts its sockets well below its folder, and their paths may have only 107 bytes.
+_LONGEST_FOLDER = 40
 
 
 def move_home(home: Path) -> None:
     """Ray asks the clouds' metadata addresses where it is, unless a file at home tells it."""
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    for compiled_kernels in ("TRITON_HOME", "FLASHINFER_WORKSPACE_BASE"):
+        os.environ.setdefault(compiled_kernels, str(Path.home()))
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     os.environ["HOME"] = str(home)
 
@@ -36,13 +40,14 @@ def main() -> None:
     from ray import serve
     from ray.serve.llm import build_openai_app
 
+    scratch = str(options.config.parent)
     ray.init(
         address="local",  # Never a cluster that happens to be running.
         num_cpus=max(_FEWEST_CPUS, os.cpu_count() or 0),
         include_dashboard=False,
         object_store_memory=_OBJECT_STORE_BYTES,
         _metrics_export_port=options.metrics_port,
-        _temp_dir=str(options.config.parent),
+        _temp_dir=scratch if len(scratch) <= _LONGEST_FOLDER else "/tmp/ray",
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
