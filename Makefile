@@ -4,7 +4,7 @@ PEERS := .tools/peers
 ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: demo test test-engines engines lint benchmark
+.PHONY: demo test test-engines engines lint benchmark benchmark-gpu
 
 # Each run measures afresh. To resume one, repeat the command that make prints.
 demo: .venv/.demo
@@ -39,6 +39,12 @@ benchmark: .venv/.dev $(PEERS)/vllm-rs $(PEERS)/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/load_generator.py --peers $(PEERS)
 	$(BIN)/python benchmarks/prompts.py
 	$(BIN)/python benchmarks/precision.py
+	$(BIN)/inferdyno run benchmarks/cpu-engine.yaml --out inferdyno-runs/cpu-engine-$(shell date +%s)
+
+# GPU_MODEL may be the model's config.json, where the hub cannot be reached.
+benchmark-gpu: .venv/.dev
+	$(BIN)/pytest tests/serve -m "not real_engine"
+	$(BIN)/python benchmarks/gpu_engine.py $(GPU_MODEL:%=--model %)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

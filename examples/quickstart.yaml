@@ -1,16 +1,19 @@
-# One small model, served two ways, on a CPU. `make demo` runs this.
+# One small model on the built-in engine, in three builds, on a CPU. `make demo` runs this.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 workloads:
-  chat: {input_tokens: 280, output_tokens: 8, cache: [cold, warm]}
-loads: {concurrency: [1, 2], requests: [4, 8], warmup: 1}
-slo: {ttft_p95: 5s, tpot_p95: 500ms}
+  chat: {input_tokens: 128, max_output_tokens: 24, cache: [cold, warm]}
+loads: {concurrency: [1, 4], requests: [4, 12], warmup: 1}
+slo: {ttft_p95: 2s, tpot_p95: 200ms}
 
 deployments:
-  plain:
-    engine: transformers
-    settings: {device: cpu, dtype: float32, threads: 1}
+  base:
+    engine: torch
+    settings: {device: cpu}
     price: {usd_per_hour: 0.10}  # An example: put in what your machine costs.
-  batched:
-    extends: plain
-    settings: {continuous_batching: true, kv_cache_tokens: 16384, max_batched_tokens: 512}
+  opt:
+    extends: base
+    settings: {kv_cache: fp8, speculation: {ngram: 5}}
+  int8:
+    extends: base
+    settings: {quantization: int8}

@@ -20,8 +20,8 @@ deployments:
     settings: {kv_cache_tokens: 8192}
     args: [--attention-backend, torch_native, --disable-overlap-schedule]
   pytorch:
-    engine: transformers
-    settings: {device: cpu, dtype: float32, threads: 1, continuous_batching: true, kv_cache_tokens: 8192}
+    engine: torch
+    settings: {device: cpu, threads: 1, context: 1024, max_sequences: 4}
   llama.cpp:
     engine: llama.cpp
     environment: ../.tools/engines/llama.cpp

@@ -55,7 +55,8 @@ deployments:
         plain:
         drafted: {settings: {speculation: {method: mtp}}}
   pytorch:
-    engine: transformers  # Its server cannot count a drafter's tokens, so it runs without one.
-    model: google/gemma-4-E2B-it-qat-w4a16-ct
+    engine: torch  # It takes no drafter.
+    model: google/gemma-4-E2B-it-qat-q4_0-unquantized
     hardware: *t4
-    settings: {device: cuda, dtype: float16, context: 4096}
+    # Its 4-bit kernel needs a newer card, so these are the same weights in 16 bits.
+    settings: {dtype: float16, context: 4096, max_sequences: 64, max_batched_tokens: 2048}

@@ -105,7 +105,7 @@ def test_what_an_engine_cannot_honour_is_refused_by_name(engines, deployment, me
 def test_the_docs_table_says_what_each_engine_takes():
     text = (TESTS.parent / "docs/engines.md").read_text()
     rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in text.splitlines()]
-    names = next(row for row in rows if row[1:2] == ["vllm"])[1:]
+    names = next(row for row in rows if row[1:2] == ["torch"])[1:]
     table = {row[0]: row[1:] for row in rows if len(row) == len(names) + 1}
     assert set(names) == ENGINES.keys() - {"custom"}
     for setting in Settings.__struct_fields__:

@@ -34,10 +34,11 @@ def measure(deployment):
     return report.cells
 
 
-def test_transformers(model_folder):
-    settings = Settings(device="cpu", dtype="float32", threads=1, context=1024)
-    cells = measure(Deployment(engine="transformers", model=MODEL, settings=settings))
-    assert {cell.cached_tokens for cell in cells} == {None}
+def test_the_built_in_engine_is_the_default(model_folder):
+    cold, _, warm, *_ = measure(Deployment(model=MODEL, settings=Settings(device="cpu", threads=1)))
+    assert cold.cached_tokens < 0.25 * cold.input_tokens
+    assert warm.cached_tokens == 0.9 * warm.input_tokens
+    assert (warm.server.requests, warm.server.cached_tokens) == (2, warm.cached_tokens)
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server on PATH")

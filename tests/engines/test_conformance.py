@@ -41,6 +41,10 @@ EVERYTHING = "fixed plain usage cached counts"
 VLLM = {"dtype": "float32", "max_sequences": 4, "max_batched_tokens": 512, "prefix_caching": True}
 ON_LLAMA_CPP = {"kv_cache": "int8", "max_batched_tokens": 256}
 CASES = {
+    "torch": Case(
+        MODEL, "with torch", VLLM | {"quantization": "int8"}, {"kv_cache_tokens", "max_sequences"},
+        can=f"{EVERYTHING} reset",
+    ),
     "vllm": Case(
         MODEL, "0.32.0", VLLM, {"kv_cache_tokens", "max_batched_tokens"}, ["--enforce-eager"],
         f"{EVERYTHING} reset",
@@ -76,7 +80,7 @@ def study_of(engine, case, mark, workloads=WORKLOADS):
     Path("prompts.jsonl").write_text('{"prompt": "Say yes."}\n{"prompt": "Say no."}\n')
     deployment = {
         "engine": engine,
-        "environment": None if engine == "transformers" else str(TOOLS / engine),
+        "environment": str(TOOLS / engine) if (TOOLS / engine).exists() else None,
         "model": case.model,
         "settings": {"device": "cpu", "threads": 1, "context": 1024} | case.settings,
         "args": case.args,

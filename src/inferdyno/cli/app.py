@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from inferdyno.cli import bench, report, run, suite, verify
+from inferdyno.cli import bench, report, run, serve, suite, verify
 from inferdyno.cli.shared import BAD_INPUT, print_json_error
 from inferdyno.version import VERSION
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run.run, bench.bench, report.report, verify.verify, suite.suite):
+for command in (run.run, bench.bench, report.report, verify.verify, suite.suite, serve.serve):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """The engines that inferdyno can launch, by the name that a study uses."""
 
+from inferdyno.engines.builtin import Builtin
 from inferdyno.engines.custom import Custom
 from inferdyno.engines.litert_lm import LiteRtLm
 from inferdyno.engines.llama_cpp import LlamaCpp
@@ -13,11 +14,11 @@ from inferdyno.engines.transformers_serve import TransformersServe
 from inferdyno.engines.vllm import Vllm
 
 _KINDS: tuple[type[Engine], ...] = (
-    Vllm, RayServe, Sglang, LlamaCpp, MistralRs, LiteRtLm, TransformersServe, LlamaCppPython,
-    Ollama, Custom,
+    Builtin, Vllm, RayServe, Sglang, LlamaCpp, MistralRs, LiteRtLm, TransformersServe,
+    LlamaCppPython, Ollama, Custom,
 )  # fmt: skip
 ENGINES: dict[str, Engine] = {kind.name: kind() for kind in _KINDS}
-DEFAULT_ENGINE = TransformersServe.name
+DEFAULT_ENGINE = Builtin.name
 # What a server is taken for until it is recognised.
 UNKNOWN = ENGINES[Custom.name]
 

@@ -1,0 +1,149 @@
+"""What a GPU runs: on one if there is one, and otherwise as much of it as a CPU can."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from tiny import FAMILIES, engine_for, generate, logprobs_after, prompt_of, reference
+
+from inferdyno.serve import graphs
+from inferdyno.serve.attention import LayerShape
+from inferdyno.serve.batch import ROWS, SPANS, Batch, Span
+from inferdyno.serve.linear import FP8
+from inferdyno.serve.sequence import PAGE
+from inferdyno.spec import Speculation
+
+pytest.importorskip("triton")
+from inferdyno.serve.paged import Card, PagedAttention
+
+ON_GPU = "TRITON_INTERPRET" not in os.environ and torch.cuda.is_available()
+if not (ON_GPU or "TRITON_INTERPRET" in os.environ):
+    pytest.skip("this PyTorch cannot use the machine's GPU", allow_module_level=True)
+DEVICE = "cuda" if ON_GPU else "cpu"
+# The interpreter runs programs one by one, so it gets a card that shares keys out among few.
+CARD = Card.current() if ON_GPU else Card(processors=24, shared_bytes=232_448)
+# NumPy has no bfloat16.
+HALF = torch.bfloat16 if ON_GPU else torch.float16
+needs_a_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
+
+SHAPES = {
+    "Gemma 4, sliding": LayerShape(4, 2, 256, 40, 1.0 / 16, 0),
+    "Gemma 4, global": LayerShape(16, 1, 512, None, 1.0 / 16, 0),
+    "three heads a key": LayerShape(9, 3, 64, None, 0.125, 0),
+    "an odd head size": LayerShape(2, 2, 80, 7, 0.1, 0),
+}
+# Each is (tokens, position of the first). The short ones come first.
+SHORT, LONG = [(1, 0), (1, 190), (4, 62), (2, 15)], [(70, 0), (5, 31), (21, 100)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored", "tolerance"),
+    [(torch.float32, torch.float32, 2e-5), (HALF, HALF, 2e-2), (HALF, FP8, 2e-2)],
+    ids=["float32", "half", "fp8 cache"],
+)
+@pytest.mark.parametrize("name", SHAPES)
+def test_the_kernel_against_float64(name, dtype, stored, tolerance):
+    shape, random = SHAPES[name], torch.Generator().manual_seed(0)
+    spans, start = [], 0
+    for lane, (length, position) in enumerate(SHORT + LONG):
+        spans.append(Span(start, length, lane, position))
+        start += length
+    table = torch.randperm(len(spans) * 12, generator=random).view(len(spans), 12)
+    # Whatever it must not read is NaN: unwritten slots, and those behind the window.
+    entries = torch.full((table.numel() * PAGE, 2, shape.kv_heads, shape.head_size), torch.nan)
+    queries = torch.randn((start, shape.heads, shape.head_size), generator=random).to(dtype)
+    expected = []
+    for span in spans:
+        first = max(0, span.position - (shape.window or 10**9) + 1)
+        places = torch.arange(first, span.position + span.length)
+        own = torch.randn((len(places), *entries.shape[1:]), generator=random).to(stored).float()
+        entries[table[span.lane, places // PAGE] * PAGE + places % PAGE] = own
+        expected.append(attend_exactly(queries, own, places, span, shape))
+
+    array = np.zeros((ROWS, start), np.int64)
+    array[SPANS:, : len(spans)] = np.array(spans).T
+    batch = Batch(torch.tensor(array, device=DEVICE), spans, len(SHORT), spans[len(SHORT)].start)
+    cache = SimpleNamespace(
+        shapes=[shape], context=12 * PAGE, entries=[entries.to(stored).to(DEVICE)],
+        tables={shape.window: table.int().to(DEVICE)},
+    )  # fmt: skip
+    found = PagedAttention(cache, batch, 4, CARD)(0, queries.to(DEVICE))
+    torch.testing.assert_close(found.cpu().double(), torch.cat(expected), atol=tolerance, rtol=0)
+
+
+def attend_exactly(queries, entries, places, span, shape):
+    keys, values = entries.double().repeat_interleave(shape.heads // shape.kv_heads, 2).unbind(1)
+    own = queries[span.start : span.start + span.length].double()
+    distances = torch.arange(span.position, span.position + span.length)[:, None] - places
+    hidden = (distances < 0) | (distances >= (shape.window or 10**9))
+    scores = (
+        torch.einsum("qhd,khd->hqk", own, keys).mul(shape.scale).masked_fill(hidden, -torch.inf)
+    )
+    return torch.einsum("hqk,khd->qhd", scores.softmax(2), values)
+
+
+def test_the_kernels_compile_for_real_cards_and_fit_their_shared_memory():
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("compile_kernels.py")
+    done = subprocess.run([sys.executable, script, "H100"], env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.count("fits") >= 6, done.stdout + done.stderr
+
+
+def as_on_a_gpu(folder, compiler, **settings):
+    """The GPU's kernel, compiled layers and padded steps. A CPU has no graphs, so it recomputes."""
+    engine = engine_for(folder, device=DEVICE, dtype="float32", **settings)
+    runner = engine.runner
+    runner._backend = partial(
+        PagedAttention, runner.cache, short_length=runner.short_length, card=CARD
+    )
+    with torch.inference_mode():
+        if compiler:
+            torch._dynamo.reset()
+            graphs.compile_layers(runner, compiler)
+        runner.replay = graphs.Graphs(runner, None if ON_GPU else lambda forward: forward).replay
+    return engine
+
+
+@pytest.mark.parametrize("family", FAMILIES if ON_GPU else ["gemma4"])
+def test_graphs_and_the_kernel_give_transformers_answers(tiny_model, family):
+    folder, prompts = tiny_model(family), [prompt_of(3), prompt_of(30), [5, 6, 7] * 6]
+    settings = {"speculation": Speculation(ngram=2), "max_sequences": 3, "max_batched_tokens": 24}
+    engine = as_on_a_gpu(folder, "inductor" if ON_GPU else None, **settings)
+    replay, replayed = engine.runner.replay, []
+    engine.runner.replay = lambda step: replayed.append(outcome := replay(step)) or outcome
+    assert generate(engine, prompts, 8) == reference(folder, prompts, 8)
+    # Three tokens are padded to four.
+    assert None in replayed and 4 in [len(outcome[1]) for outcome in replayed if outcome]
+
+
+@pytest.mark.parametrize(("family", "quantization"), [("llama", "fp8"), ("gemma4-shared", None)])
+def test_layers_compile_whole_and_no_request_compiles_again(
+    tiny_model, family, quantization, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)  # As on a GPU.
+    folder, prompts = tiny_model(family), [prompt_of(n) for n in (1, 9, 300)]
+    settings = {"quantization": quantization, "max_batched_tokens": 280}
+    expected = generate(engine_for(folder, **settings), prompts, 3)
+    engine = engine_for(folder, **settings)
+    torch._dynamo.reset()
+    with torch.inference_mode():
+        graphs.compile_layers(engine.runner, "eager")
+        graphs.warm_up(engine.runner)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert generate(engine, prompts, 3) == expected
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("quantization", [None, "fp8", "int8", "int4"])
+def test_a_gpu_in_bfloat16_stays_near_the_cpu(tiny_model, quantization):
+    folder, prompt = tiny_model("qwen3"), prompt_of(40)
+    on_cpu = logprobs_after(engine_for(folder, quantization=quantization), prompt)
+    on_gpu = engine_for(folder, eager=False, device="cuda", quantization=quantization)
+    assert (on_cpu.exp() * (on_cpu - logprobs_after(on_gpu, prompt))).sum() < 0.1
+    assert len(generate(on_gpu, [prompt], 4)[0]) == 4
