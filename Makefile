@@ -11,7 +11,7 @@ demo: .venv/.demo
 	$(BIN)/inferdyno run examples/quickstart.yaml --out inferdyno-runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # In a network with nothing but loopback, so that no engine can call out or be called.
 test-engines: engines

@@ -49,9 +49,7 @@ def main():
             replace(study, workloads=workloads), options.out, on_progress=on_progress
         )
 
-    print(
-        "| Tokens/s | Ran on | Decode, c=1 | Prefill | Concurrency 16 |\n|---|---|---|---|---|"
-    )
+    print("| Tokens/s | Ran on | Decode, c=1 | Prefill | Concurrency 16 |\n|---|---|---|---|---|")
     for deployment in report.deployments:
         cells = [cell for cell in report.cells if cell.deployment == deployment.name]
         launch = deployment.launches[-1]

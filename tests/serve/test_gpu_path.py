@@ -1,6 +1,7 @@
 """What a GPU runs: on one if there is one, and otherwise as much of it as a CPU can."""
 
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -93,6 +94,7 @@ def test_the_kernels_compile_for_real_cards_and_fit_their_shared_memory():
     script = Path(__file__).with_name("compile_kernels.py")
     done = subprocess.run([sys.executable, script, "H100"], env=env, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.count("fits") >= 6, done.stdout + done.stderr
+    assert max(map(int, re.findall(r"STACK:(\d+)", done.stdout))) <= 256, done.stdout
 
 
 def as_on_a_gpu(folder, compiler, **settings):

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import httpx
 import pytest
+import tokenizers
 from support import COMMAND, cli, verdicts, wait_until
+from transformers import PreTrainedTokenizerFast
 
 import inferdyno
 from inferdyno.serve.text import ModelTokenizer, StandInTokenizer, TextStream
@@ -207,3 +209,40 @@ def test_text_comes_in_whole_characters_and_ends_before_a_stop(model_folder, sto
     for token in tokenizer.encode(text):
         pieces += [] if stream.stopped else [stream.add(token)]
     assert "".join([*pieces, stream.flush()]) == (kept or text)
+
+
+def byte_fallback_tokenizer():
+    """The kind that Llama 2, Mistral and Gemma have."""
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"▁": 256, "a": 257, "▁a": 258}
+    own = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("▁", "a")], byte_fallback=True))
+    own.normalizer, steps = tokenizers.normalizers.Replace(" ", "▁"), tokenizers.decoders
+    own.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    PreTrainedTokenizerFast(tokenizer_object=own).save_pretrained("bytes")
+    return ModelTokenizer("bytes")
+
+
+def test_characters_that_span_tokens(model_folder):
+    for tokenizer in (ModelTokenizer(str(model_folder)), byte_fallback_tokenizer()):
+        tokens = tokenizer.encode("🦩 a龘")
+        assert b"".join(map(tokenizer.bytes_of, tokens)).decode() == "🦩 a龘"
+        stream = TextStream(tokenizer.decode, tokenizer.encode("🦩🦩")[-5:], [])
+        assert "".join([*map(stream.add, tokens), stream.flush()]) == "🦩 a龘"
+        stream = TextStream(tokenizer.decode, [], [" "])
+        pieces = [*map(stream.add, tokenizer.encode("a 🦩")[:-1]), stream.flush()]
+        assert (pieces[0], pieces[-1], stream.stopped) == ("a", "", True)
+
+
+def test_a_request_cannot_replace_the_chat_template(model_folder):
+    with pytest.raises(inferdyno.InputError, match="cannot set `chat_template`"):
+        ModelTokenizer(str(model_folder)).encode_chat(HELLO, {"chat_template": "{{ 1 / 0 }}"})
+
+
+def test_what_openais_client_sends_by_habit_is_taken(server):
+    answer = {"role": "assistant", "content": "Hi", "refusal": None, "tool_calls": []}
+    chat = {"messages": [*HELLO, answer, *HELLO], "max_tokens": 1, "metadata": {"a": "b"}}
+    assert server.post("/v1/chat/completions", json=chat).status_code == 200
+    completion = server.post("/v1/completions", json={"prompt": ["a"], "logprobs": 0}).json()
+    assert [len(each) for each in completion["choices"][0]["logprobs"]["top_logprobs"]] == [1] * 16
+    assert "one `prompt`" in server.post("/v1/completions", json={"prompt": ["a", "b"]}).text

@@ -120,7 +120,7 @@ def test_gemma_4_12b_gets_the_cache_that_its_windows_need(public_data):
     kinds = Counter((each.window, each.kv_heads, each.head_size) for each in shapes)
     assert kinds == {(1024, 8, 256): 40, (None, 1, 512): 8}
     settings = Settings(device="cpu", dtype="bfloat16", kv_cache_tokens=32_768)
-    assert size_cache(model, shapes, resolve(settings)).pages == {None: 2048, 1024: 130}
+    assert size_cache(model, shapes, resolve(settings)).pages == {None: 2048, 1024: 293}
 
 
 @pytest.mark.parametrize(

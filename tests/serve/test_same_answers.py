@@ -46,9 +46,11 @@ def test_batched_and_chunked(case):
 @pytest.mark.parametrize("prefix_caching", [False, True])
 def test_after_preemption(case, prefix_caching):
     folder, prompts = case
-    engine = engine_for(folder, prefix_caching=prefix_caching)
+    # In chunks, so that the pages that are left can still hold any one request.
+    engine = engine_for(folder, prefix_caching=prefix_caching, max_batched_tokens=48)
     sequences = [submit(engine, prompt, COUNT) for prompt in prompts]
-    engine.step()
+    while not all(each.answer_length for each in sequences):
+        engine.step()
     # As if other requests had taken every page that is left.
     for pool in engine.scheduler.pools:
         pool.forget()

@@ -40,8 +40,8 @@ class Answer:
             if self._stream.stopped:
                 self.finish = "stop"
                 return
-        self.finish = progress.finish
-        self._text += self._stream.flush() if self.finish else ""
+        self._text += self._stream.flush() if progress.finish else ""
+        self.finish = "stop" if self._stream.stopped else progress.finish
 
     def events(self) -> list[Json]:
         """For what was added since the last call."""
@@ -72,8 +72,8 @@ class Answer:
 
     def _logprobs(self, tokens: list[Token]) -> Json:
         def entry(token: int, logprob: float | None) -> Json:
-            text = self._tokenizer.decode([token], keep_special=True)
-            return {"token": text, "logprob": logprob, "bytes": list(text.encode())}
+            data = self._tokenizer.bytes_of(token)
+            return {"token": _spelling(data), "logprob": logprob, "bytes": list(data)}
 
         own = [entry(token.id, token.logprob) for token in tokens]
         others = [[entry(*each) for each in token.alternatives] for token in tokens]
@@ -82,7 +82,10 @@ class Answer:
         return {
             "tokens": [each["token"] for each in own],
             "token_logprobs": [each["logprob"] for each in own],
-            "top_logprobs": [{each["token"]: each["logprob"] for each in row} for row in others],
+            "top_logprobs": [
+                {each["token"]: each["logprob"] for each in (*row, chosen)}
+                for chosen, row in zip(own, others, strict=True)
+            ],
         }
 
     def _usage(self) -> Json:
@@ -93,3 +96,11 @@ class Answer:
             "total_tokens": prompt + self._count,
             "prompt_tokens_details": {"cached_tokens": self._sequence.cached_tokens},
         }
+
+
+def _spelling(data: bytes) -> str:
+    """Parts of a character are spelt as OpenAI does, so that no two tokens look alike."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)

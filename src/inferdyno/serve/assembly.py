@@ -81,4 +81,4 @@ def _backend(cache: Cache, options: Options) -> Backend:
         return partial(GatheredAttention, cache)
     from inferdyno.serve.paged import Card, PagedAttention  # Triton comes only with CUDA builds.
 
-    return partial(PagedAttention, cache, short_length=1 + options.guesses, card=Card.current())
+    return partial(PagedAttention, cache, short_length=options.short_length, card=Card.current())

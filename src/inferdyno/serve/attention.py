@@ -55,6 +55,10 @@ def survey_layers(model: Model, device: torch.device) -> list[LayerShape]:
     _use(model, "inferdyno_survey", watch)
     token = torch.zeros((1, 1), dtype=torch.long, device=device)
     model.decoder(input_ids=token, position_ids=token, use_cache=False)
+    if all(shape.source == number for number, shape in enumerate(shapes)):
+        # Gemma 4 keeps some layers' keys for others to share, at a compilation each.
+        for layer in model.decoder.layers:
+            layer.self_attn.store_full_length_kv = False
     return shapes
 
 

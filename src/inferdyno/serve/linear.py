@@ -74,7 +74,9 @@ class Fp8(nn.Module):
         values, scales = _to_fp8(rows)
         # Unscaled sums would overflow float16.
         kind = torch.float32 if rows.dtype == torch.float32 else torch.bfloat16
-        sums = torch._scaled_mm(values, self.values.T, self.one, self.one, out_dtype=kind)
+        sums = torch._scaled_mm(
+            values, self.values.T, self.one, self.one, out_dtype=kind, use_fast_accum=True
+        )
         return (sums * scales * self.scales).to(rows.dtype)
 
 

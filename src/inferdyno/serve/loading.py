@@ -1,6 +1,7 @@
 """A model from transformers, cut down to its text decoder and its output head."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ class Model:
 
 def read_config(source: str) -> Any:
     """It raises InputError for a model that the engine would not run rightly."""
+    if (source.startswith((".", "/")) or source.endswith(".json")) and not Path(source).exists():
+        raise InputError(f"{source} does not exist")
     try:
         config = AutoConfig.from_pretrained(source)
     except (OSError, ValueError, TypeError, KeyError) as error:

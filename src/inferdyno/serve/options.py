@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 
 from inferdyno.errors import InputError
+from inferdyno.serve.linear import FP8
 from inferdyno.spec import Settings
 
 _FP8_CAPABILITY = (8, 9)
 _BFLOAT16_CAPABILITY = (8, 0)
-_FP8 = torch.float8_e4m3fn
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ class Options:
     @property
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def short_length(self) -> int:
+        """The most tokens that a sequence has in a step once its prompt is done."""
+        return 1 + self.guesses
 
 
 def resolve(settings: Settings) -> Options:
@@ -47,7 +52,7 @@ def resolve(settings: Settings) -> Options:
         settings=settings,
         device=torch.device("cuda" if on_gpu else "cpu"),
         dtype=dtype,
-        cache_dtype=_FP8 if cache == "fp8" else getattr(torch, cache) if cache else dtype,
+        cache_dtype=FP8 if cache == "fp8" else getattr(torch, cache) if cache else dtype,
         max_sequences=settings.max_sequences or (256 if on_gpu else 32),
         max_batched_tokens=settings.max_batched_tokens or (8192 if on_gpu else 512),
         guesses=settings.speculation.depth if settings.speculation else 0,

@@ -35,14 +35,20 @@ class Card:
 
 @dataclass(frozen=True)
 class Tiling:
+    width: int
     rows: int
     keys: int
     warps: int
     stages: int
 
 
-def tiling_for(shape: LayerShape, itemsize: int, short: bool, card: Card) -> Tiling:
-    """The largest tiles whose queries, and two rounds of keys and values, fit shared memory."""
+def tiling_for(
+    shape: LayerShape, itemsize: int, short: bool, card: Card, converted: bool
+) -> Tiling:
+    """The largest tiles whose queries, and two rounds of keys and values, fit shared memory.
+
+    `converted` says that the cache holds another type than the queries.
+    """
     width = max(_SMALLEST_TILE, next_power_of_2(shape.head_size))
     fewest_rows = max(_SMALLEST_TILE, next_power_of_2(shape.heads // shape.kv_heads))
     rows, keys = fewest_rows if short else max(fewest_rows, min(128, _MOST_SUMS // width)), 64
@@ -53,8 +59,11 @@ def tiling_for(shape: LayerShape, itemsize: int, short: bool, card: Card) -> Til
             rows //= 2
         else:
             keys //= 2
+    # Keys are converted in registers, which the widest heads' sums have nearly filled.
+    if converted and width > 256 and rows * width >= _MOST_SUMS:
+        keys = _SMALLEST_TILE
     warps = 8 if rows * width >= _MOST_SUMS // 4 else 4
-    return Tiling(rows, keys, warps, stages=2 if rows + 4 * keys <= vectors else 1)
+    return Tiling(width, rows, keys, warps, stages=2 if rows + 4 * keys <= vectors else 1)
 
 
 class PagedAttention:
@@ -76,7 +85,8 @@ class PagedAttention:
         self, layer: int, queries: Tensor, outputs: Tensor, spans: Tensor, length: int, short: bool
     ) -> None:
         cache, shape = self._cache, self._cache.shapes[layer]
-        tiling = tiling_for(shape, queries.itemsize, short, self._card)
+        converted = cache.entries[layer].dtype != queries.dtype
+        tiling = tiling_for(shape, queries.itemsize, short, self._card, converted)
         group, table = shape.heads // shape.kv_heads, cache.tables[shape.window]
         tiles, splits = cdiv(length, tiling.rows // group), 1
         if short:
@@ -93,7 +103,7 @@ class PagedAttention:
             queries, cache.entries[layer], table, spans, parts, weights,
             spans.stride(0), table.stride(0), tiles, splits, shape.scale * math.log2(math.e),
             kv_heads=shape.kv_heads, group=group, size=shape.head_size,
-            width=max(_SMALLEST_TILE, next_power_of_2(shape.head_size)), window=shape.window or 0,
+            width=tiling.width, window=shape.window or 0,
             page_size=PAGE, tile_rows=tiling.rows, tile_keys=tiling.keys, is_split=splits > 1,
             num_warps=tiling.warps, num_stages=tiling.stages,
         )  # fmt: skip

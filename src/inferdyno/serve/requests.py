@@ -1,7 +1,7 @@
 """OpenAI's requests, as far as the engine honours them."""
 
 import secrets
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -18,7 +18,8 @@ _HARMLESS_AT: dict[str, tuple[object, ...]] = {
     "n": (1,), "best_of": (1,), "echo": (False,), "presence_penalty": (0,),
     "frequency_penalty": (0,), "repetition_penalty": (1,), "min_p": (0,), "min_tokens": (0,),
     "logit_bias": ({},), "tools": ([],), "tool_choice": ("none",), "store": (False,),
-    "response_format": ({"type": "text"},),
+    "response_format": ({"type": "text"},), "skip_special_tokens": (True,),
+    "parallel_tool_calls": (True, False),
 }  # fmt: skip
 
 
@@ -37,7 +38,7 @@ class _Part(msgspec.Struct):
 
 
 class _Message(_Strict):
-    role: str
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part]
     name: str | None = None
 
@@ -56,6 +57,7 @@ class Generation(_Strict, kw_only=True):
     stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
     cache_salt: str = ""
     user: str = ""
+    metadata: dict[str, Any] = {}
 
     @property
     def alternatives(self) -> int | None:
@@ -68,6 +70,8 @@ class Generation(_Strict, kw_only=True):
 
 class Completion(Generation, kw_only=True):
     prompt: str | list[int]
+    # OpenAI's default for this route.
+    max_tokens: Length | None = 16
     logprobs: Alternatives | None = None
 
     @property
@@ -105,8 +109,19 @@ def read_fields(body: bytes) -> dict[str, Any]:
     try:
         fields = msgspec.json.decode(body, type=dict[str, Any])
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise InputError(f"the body is no JSON object: {error}") from None
+        raise InputError(f"the body is no JSON object in valid Unicode: {error}") from None
+    # A client sends an answer back with all its empty fields.
+    if isinstance(messages := fields.get("messages"), list):
+        fields["messages"] = [_without_empty(m) if isinstance(m, dict) else m for m in messages]
+    if isinstance(prompts := fields.get("prompt"), list) and prompts:
+        if isinstance(prompts[0], str | list) and len(prompts) > 1:
+            raise InputError("this engine takes one `prompt` in a request")
+        fields["prompt"] = prompts[0] if isinstance(prompts[0], str | list) else prompts
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _without_empty(message: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in message.items() if value not in (None, [])}
 
 
 def read_request(fields: dict[str, Any], kind: type[Asked]) -> Asked:

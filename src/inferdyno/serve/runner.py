@@ -25,7 +25,7 @@ Outcome = tuple[Tensor, Tensor]
 class Runner:
     def __init__(self, model: Model, cache: Cache, backend: Backend, options: Options) -> None:
         self.model, self.cache, self.options = model, cache, options
-        self.short_length = 1 + options.guesses
+        self.short_length = options.short_length
         # Gives None for a step that it has no graph for.
         self.replay: Callable[[list[Work]], Outcome | None] = lambda _: None
         self._backend = backend

@@ -18,7 +18,7 @@ _GIB = 2**30
 _GPU_MEMORY_SHARE = 0.9
 _CPU_CACHE_BYTES = 4 * _GIB
 # Memory is split among the windows as requests of this length would use it.
-_LONG_REQUEST_TOKENS = 32_768
+_LONG_REQUEST_TOKENS = 8192
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,12 @@ def size_cache(model: Model, shapes: list[LayerShape], options: Options) -> Cach
         ample, False, key=lambda n: not fits(n * PAGE)
     )
     if tokens < (settings.context or PAGE):
+        limit = "--kv-cache-tokens" if settings.kv_cache_tokens else "--memory-share"
         raise InputError(
             f"the cache has room for {tokens:,} tokens, and one request needs "
-            f"{settings.context or PAGE:,}; lower --context, or raise --memory-share"
+            f"{settings.context or PAGE:,}; raise {limit}"
+            + ", or lower --context"
+            * bool(settings.context)
         )
     return CacheSize(pages_at(tokens), tokens, settings.context or min(longest, tokens))
 
@@ -68,7 +71,7 @@ def _room_in_bytes(model: Model, options: Options) -> float:
     share, config = options.settings.memory_share, model.config
     # An estimate, in float32: a step's widest layers, its logits, and the allocator's slack.
     widths = 4 * config.intermediate_size + 8 * config.hidden_size
-    rows = max(SMALL_STEP_TOKENS, options.max_sequences * (1 + options.guesses))
+    rows = max(SMALL_STEP_TOKENS, options.max_sequences * options.short_length)
     working = 4 * (options.max_batched_tokens * widths + 4 * rows * config.vocab_size)
     if options.on_gpu:
         torch.cuda.empty_cache()

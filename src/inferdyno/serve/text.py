@@ -1,23 +1,26 @@
 """Between text and tokens."""
 
+import inspect
 import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from jinja2 import TemplateError
 from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from inferdyno.errors import InputError
 
 Messages = list[dict[str, str]]
+_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 
 
 class Tokenizer(Protocol):
     def encode(self, text: str) -> list[int]: ...
     def encode_chat(self, messages: Messages, options: dict[str, Any]) -> list[int]: ...
-    def decode(self, tokens: list[int], keep_special: bool = False) -> str: ...
+    def decode(self, tokens: list[int]) -> str: ...
+    def bytes_of(self, token: int) -> bytes: ...
 
 
 class StandInTokenizer:
@@ -38,8 +41,11 @@ class StandInTokenizer:
         turns = "".join(f"<{each['role']}>{each['content']}\n" for each in messages)
         return self.encode(f"{turns}<assistant>")
 
-    def decode(self, tokens: list[int], keep_special: bool = False) -> str:
+    def decode(self, tokens: list[int]) -> str:
         return "".join(f" t{token}" for token in tokens)
+
+    def bytes_of(self, token: int) -> bytes:
+        return self.decode([token]).encode()
 
 
 class ModelTokenizer:
@@ -54,6 +60,10 @@ class ModelTokenizer:
         self._backend = self._own.backend_tokenizer
         self._backend.no_truncation()
         self._backend.no_padding()
+        # Among them is the template itself, which a request must not be able to replace.
+        self._parameters = set(inspect.signature(self._own.apply_chat_template).parameters)
+        # Some vocabularies drop the space that opens a text, so a token is read after another.
+        self._lead_in = self.encode("a", add_special=False)
 
     def encode(self, text: str, add_special: bool = True) -> list[int]:
         # Only its batch functions let other threads run meanwhile.
@@ -61,16 +71,32 @@ class ModelTokenizer:
         return list(encoded.ids)
 
     def encode_chat(self, messages: Messages, options: dict[str, Any]) -> list[int]:
+        if reserved := options.keys() & self._parameters:
+            raise InputError(f"`chat_template_kwargs` cannot set `{min(reserved)}`")
         try:
             text = self._own.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, **options
             )
-        except (TemplateError, ValueError, TypeError) as error:
+        except Exception as error:  # A template is a program, and can fail in any way.
             raise InputError(f"the chat template cannot be applied: {error}") from None
         return self.encode(text, add_special=False)
 
-    def decode(self, tokens: list[int], keep_special: bool = False) -> str:
-        return str(self._backend.decode(tokens, skip_special_tokens=not keep_special))
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._backend.decode(tokens))
+
+    def bytes_of(self, token: int) -> bytes:
+        text = self._backend.decode([*self._lead_in, token], skip_special_tokens=False)
+        text, piece = text[len(self.decode(self._lead_in)) :], self._backend.id_to_token(token)
+        if "\ufffd" not in text:
+            return str(text).encode()
+        # Part of a character, in one of the two ways that vocabularies spell bytes.
+        if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):
+            return bytes.fromhex(piece[3:5])
+        return (
+            bytes(map(_BYTE_OF.__getitem__, piece))
+            if _BYTE_OF.keys() >= set(piece)
+            else str(text).encode()
+        )
 
 
 def load_tokenizer(source: str, vocabulary: int, random_weights: bool) -> Tokenizer:
@@ -89,6 +115,9 @@ class TextStream:
     ) -> None:
         self.stopped = False
         self._decode, self._stops, self._held = decode, stops, ""
+        # After half a character, some decoders spoil all the bytes that follow.
+        while before and decode(before).startswith("\ufffd"):
+            before = before[1:]
         # A token's text depends on the one before it, which may have been given out already.
         self._recent, self._given = before, len(before)
 
@@ -102,7 +131,11 @@ class TextStream:
         return self._release()
 
     def flush(self) -> str:
-        return "" if self.stopped else self._held + self._new_text()
+        if self.stopped:
+            return ""
+        self._held += self._new_text()
+        released = self._release()
+        return released if self.stopped else released + self._held
 
     def _new_text(self) -> str:
         return self._decode(self._recent)[len(self._decode(self._recent[: self._given])) :]

@@ -200,7 +200,9 @@ def _number(node: Node, kind: type, limits: msgspec.Meta) -> int | float:
     if is_duration:
         raise _MistakeError(f"expected a time above 0 and up to 30 days, found {_found(node)}")
     if is_share:
-        raise _MistakeError(f"expected a share between 0 and 1, such as 3%, found {_found(node)}")
+        raise _MistakeError(
+            f"expected a share between 0 and 1, as in 0.25 or 25%, found {_found(node)}"
+        )
     least = f"above {limits.gt}" if limits.gt is not None else f"from {limits.ge}"
     what = "a whole number" if kind is int else "a number"
     raise _MistakeError(f"expected {what} {least} up to {limits.le:,.0f}, found {_found(node)}")
