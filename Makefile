@@ -39,6 +39,7 @@ benchmark: .venv/.dev $(PEERS)/vllm-rs $(PEERS)/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/load_generator.py --peers $(PEERS)
 	$(BIN)/python benchmarks/prompts.py
 	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/inferdyno run benchmarks/cpu-engine.yaml --out inferdyno-runs/cpu-engine-$(shell date +%s)
 
 # GPU_MODEL may be the model's config.json, where the hub cannot be reached.

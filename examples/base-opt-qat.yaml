@@ -3,6 +3,7 @@
 model: google/gemma-4-12B-it
 suite: latency-ladder
 slo: {ttft_p95: 2s, tpot_p95: 30ms}
+quality: {tasks: [gsm8k, extraction], max_drop: 0.02}
 
 deployments:
   vllm:

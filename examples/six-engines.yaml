@@ -10,6 +10,7 @@ workloads:
     max_output_tokens: 256
     loads: {concurrency: 1, requests: 6, repeats: 3}
     ranked: false
+quality: {tasks: [gsm8k]}
 
 deployments:
   vllm:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from servers.answering import AnsweringServer
 from servers.gpus import install_driver
 from servers.paced import Behaviour, PacedServer
 from support import MODEL, TESTS, processes_marked
@@ -125,3 +126,8 @@ def driver(monkeypatch, request):
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return install
+
+
+@pytest.fixture
+def answering(in_background):
+    return lambda answer, **options: in_background(AnsweringServer(answer, **options))

@@ -1,8 +1,9 @@
 from support import cell_with, request, summary_of
 
+from inferdyno.decision.gate import Gate
 from inferdyno.decision.recommend import recommend
 from inferdyno.records import CellRecord, Check, StoredFile
-from inferdyno.results import DeploymentResult, cell_result
+from inferdyno.results import DeploymentResult, _cell_result
 from inferdyno.spec import Deployment, Price
 
 FAILED = Check(name="no_failures", verdict="fail", reason="3 requests failed")
@@ -29,16 +30,23 @@ def candidate(name, ttft_ms, price=None, slo=None, checks=(), jitter_ms=0, waves
             unmeasured=file,
         )
         cells.append(
-            cell_result(
-                name, spec, [record], summary_of(samples, slo, concurrency=slots), list(checks)
+            _cell_result(
+                None,
+                name,
+                spec,
+                [record],
+                summary_of(samples, slo, concurrency=slots),
+                list(checks),
             )
         )
-    return DeploymentResult(name=name, spec=spec, launches=[], error=error), cells
+    return DeploymentResult(name=name, spec=spec, launches=[], skipped=[], error=error), cells
 
 
 def choose(*candidates):
     return recommend(
-        [each for each, _ in candidates], [c for _, cells in candidates for c in cells]
+        [each for each, _ in candidates],
+        [c for _, cells in candidates for c in cells],
+        {each.name: Gate("unchanged", "") for each, _ in candidates},
     )
 
 
@@ -47,7 +55,7 @@ def test_the_cheapest_wins_and_the_fastest_is_named():
     assert (advice.deployments, advice.basis) == (["small"], "cost")
     assert "50.0 output tokens/s at $10.00 a million" in advice.reasons[0]
     assert "2.50 times the tokens a dollar of big" in advice.reasons[1]
-    assert advice.reasons[2] == "The highest throughput is big's: 100.0 output tokens/s."
+    assert advice.reasons[2] == "The highest throughput is that of big: 100.0 output tokens/s."
 
 
 def test_each_is_judged_at_its_best_load_within_the_targets():

@@ -3,12 +3,13 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import MODEL, TESTS
 
 import inferdyno
-from inferdyno import Deployment, Settings, Speculation, Study, Sweep, Workload
+from inferdyno import Deployment, Quality, Settings, Speculation, Study, Sweep, Task, Workload
 
 pytestmark = pytest.mark.real_engine
 
@@ -54,3 +55,27 @@ def test_llama_cpp(model_folder):
     )
     assert cold.cached_tokens < 0.25 * cold.input_tokens
     assert warm.cached_tokens > 0.95 * warm.input_tokens
+
+
+def test_agreement_passes_an_identical_deployment_and_fails_a_damaged_one(model_folder):
+    from safetensors.torch import load_file, save_file
+
+    shutil.copytree(model_folder, "damaged", ignore=shutil.ignore_patterns("*.safetensors"))
+    weights = load_file(model_folder / "model.safetensors")
+    weights["model.layers.11.mlp.down_proj.weight"].zero_()
+    save_file(weights, "damaged/model.safetensors", {"format": "pt"})
+    Path("prompts.txt").write_text("\n".join(f"What is special about {n}?" for n in range(32)))
+    settings = Settings(device="cpu", threads=1)
+    models = {"base": MODEL, "identical": MODEL, "damaged": "./damaged"}
+    task = Task(task="agreement", data="prompts.txt", max_output_tokens=6)
+    study = Study(
+        workloads={"chat": Workload(input_tokens=48, output_tokens=1)},
+        loads=(Sweep(requests=(2,), warmup=0),),
+        # 32 prompts cannot show a drop to be under 0.02.
+        quality=Quality(tasks=(task,), max_drop=0.1),
+        deployments={name: Deployment(model=m, settings=settings) for name, m in models.items()},
+    )
+    report = inferdyno.run(study)
+    assert [gate.status for gate in report.gates.values()] == ["baseline", "pass", "fail"]
+    assert [each.items_by_logprobs for each in report.quality] == [32] * 3
+    assert list(report.recommendation.excluded) == ["damaged"]

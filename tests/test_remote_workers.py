@@ -10,7 +10,7 @@ import pytest
 from support import CONFINED, TESTS, can_confine, stored_samples
 
 import inferdyno
-from inferdyno.engines.dialect import COMMON
+from inferdyno.engines.dialect import GUESSES
 from inferdyno.load.route import route_to
 from inferdyno.measuring import messages
 from inferdyno.measuring.crew import Crew
@@ -45,7 +45,7 @@ class DistantLink(ProcessLink):
 
 def run_on(links, server):
     job = messages.Job(
-        endpoint=messages.Endpoint(route=route_to(server.url), model="m", dialect=COMMON),
+        endpoint=messages.Endpoint(route=route_to(server.url), model="m", dialect=GUESSES[0]),
         prompts=Series(shape=Shape(output_tokens=2), rulers=(Ruler(),)),
         load=Load(rate=5, arrivals="constant", requests=4),
         idle_timeout_s=30,

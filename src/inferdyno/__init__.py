@@ -7,6 +7,7 @@ from inferdyno.errors import DamagedRunError, InferdynoError, InputError
 from inferdyno.version import VERSION
 
 if TYPE_CHECKING:
+    from inferdyno.reporting.answers import answers
     from inferdyno.reporting.export import save_report
     from inferdyno.reporting.model import Report, report
     from inferdyno.reporting.verify import Verification, verify
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         Deployment,
         Hardware,
         Price,
+        Quality,
         Settings,
         Shape,
         SharedPrefix,
@@ -24,28 +26,33 @@ if TYPE_CHECKING:
         Spread,
         Study,
         Sweep,
+        Task,
         Workload,
     )
     from inferdyno.study.api import bench, run
+    from inferdyno.study.evaluation import Evaluation, evaluate, score
     from inferdyno.study.progress import Status
     from inferdyno.study.reading import load_study
     from inferdyno.study.suites import suites
 
 __version__ = VERSION
 __all__ = [
-    "Budget", "CellResult", "Client", "DamagedRunError", "Deployment", "Hardware", "InferdynoError",
-    "InputError", "Price", "Report", "Settings", "Shape", "SharedPrefix", "Speculation", "Spread",
-    "Status", "Study", "Sweep", "Verification", "Workload", "bench", "load_study", "report", "run",
-    "save_report", "suites", "verify",
+    "Budget", "CellResult", "Client", "DamagedRunError", "Deployment", "Evaluation", "Hardware",
+    "InferdynoError", "InputError", "Price", "Quality", "Report", "Settings", "Shape",
+    "SharedPrefix", "Speculation", "Spread", "Status", "Study", "Sweep", "Task", "Verification",
+    "Workload", "answers", "bench", "evaluate", "load_study", "report", "run", "save_report",
+    "score", "suites", "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that `--help` and the load workers start quickly. The rest is in spec.
 _HOMES = {
+    "reporting.answers": ("answers",),
     "reporting.export": ("save_report",),
     "reporting.model": ("Report", "report"),
     "reporting.verify": ("Verification", "verify"),
     "results": ("CellResult",),
     "study.api": ("bench", "run"),
+    "study.evaluation": ("Evaluation", "evaluate", "score"),
     "study.progress": ("Status",),
     "study.reading": ("load_study",),
     "study.suites": ("suites",),

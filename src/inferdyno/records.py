@@ -1,12 +1,33 @@
 """What was observed. These types are the stored format: see docs/run-format.md."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from inferdyno.spec import Cell, Deployment, Slo
+from inferdyno.spec import Cell, Deployment, Slo, Task
 
 FORMAT = 1
+
+Command = Literal["run", "bench", "eval"]
+Outcome = Literal["marked", "truncated", "unparsed", "failed"]
+
+
+class ToolCall(msgspec.Struct, gc=False):
+    name: str
+    arguments: str
+
+
+class Transcript(msgspec.Struct, omit_defaults=True, gc=False):
+    """What a server said."""
+
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    # One entry a token in each, where log-probabilities were asked for and given.
+    tokens: list[str] = []
+    logprobs: list[float] = []
+    # The likeliest tokens, as JSON objects. Few are ever looked at, so they stay unparsed.
+    alternatives: list[msgspec.Raw] = []
 
 
 class Sample(msgspec.Struct, omit_defaults=True, gc=False):
@@ -56,6 +77,31 @@ class Sample(msgspec.Struct, omit_defaults=True, gc=False):
     worker: int = 0
     # At most this much of the TTFT is the client's own slowness to read.
     read_lag_us: int = 0
+    # Only of a quality task's requests.
+    said: Transcript | None = None
+
+
+class Label(msgspec.Struct, omit_defaults=True, gc=False):
+    """What an item's answer is marked against."""
+
+    # The `prompt_hash` of its answers.
+    key: str
+    place: str
+    expected: Any = None
+    schema: Any = None
+
+
+class Score(msgspec.Struct, omit_defaults=True, gc=False):
+    key: str
+    outcome: Outcome
+    score: float = 0.0
+    # Of agreement, where both answers have log-probabilities.
+    by_logprobs: float | None = None
+    # What was taken for the answer, or why nothing was.
+    read: str | None = None
+    error: str | None = None
+    # Further figures, each as a count and what it is out of.
+    shares: dict[str, tuple[float, float]] = {}
 
 
 Moment = Literal["before", "during", "after"]
@@ -175,6 +221,27 @@ class CellRecord(Record, kw_only=True):
         return [self.samples, self.unmeasured, *filter(None, [self.readings])]
 
 
+class AnswersRecord(Record, kw_only=True):
+    file: StoredFile
+    # 1 where the baseline was asked a second time.
+    repeat: int
+    # Of the deployment. Answers are used again only while it stays the same.
+    identity: str
+    launch: int
+
+
+class TaskRecord(Record, kw_only=True):
+    task: Task
+    labels: StoredFile
+    # How many items its file holds. None if they are generated.
+    available: int | None
+
+
+class QualityRecord(Record, kw_only=True):
+    baseline: str
+    tasks: dict[str, TaskRecord]
+
+
 class SkippedCell(Record, kw_only=True):
     """A test that the engine cannot run fairly."""
 
@@ -245,18 +312,22 @@ class DeploymentRecord(Record, kw_only=True):
     launches: list[LaunchRecord] = []
     cells: list[CellRecord] = []
     skipped: list[SkippedCell] = []
+    answers: list[AnswersRecord] = []
+    # For each task that it has finished: a line an item, in the order of the labels.
+    scores: dict[str, StoredFile] = {}
     error: str | None = None
 
 
 class Manifest(Record, kw_only=True):
     format: int = FORMAT
     checksum: str = ""
-    command: Literal["run", "bench"]
+    command: Command
     name: str
     created: str
     study_fingerprint: str
     slo: Slo
     baseline: str | None = None
+    quality: QualityRecord | None = None
     deployments: dict[str, DeploymentRecord]
     # Files of cells that were cut short and then measured again.
     set_aside: list[StoredFile] = []

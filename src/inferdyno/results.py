@@ -25,13 +25,13 @@ from inferdyno.records import (
     CellRecord,
     Check,
     ClientRecord,
-    DeploymentRecord,
     LaunchRecord,
+    Manifest,
     SkippedCell,
 )
 from inferdyno.spec import Cell, Deployment, Slo
 from inferdyno.store.files import read_readings, read_samples
-from inferdyno.store.manifest import MANIFEST
+from inferdyno.store.manifest import MANIFEST, read_manifest
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -68,6 +68,9 @@ class DeploymentResult(msgspec.Struct, frozen=True, kw_only=True):
     spec: Deployment
     launches: list[LaunchRecord]
     skipped: list[SkippedCell]
+    # None and empty where its run has no quality gate.
+    quality_baseline: str | None = None
+    quality_tasks: tuple[str, ...] = ()
     # Why it has fewer results than were planned, if it has.
     error: str | None
 
@@ -84,13 +87,33 @@ def find_manifests(paths: Paths) -> list[Path]:
     return list(found.values())
 
 
-def deployment_result(name: str, record: DeploymentRecord) -> DeploymentResult:
-    error = record.error
-    if error is None and record.cells_left:
-        error = f"{record.cells_left} of its cells were not measured"
-    return DeploymentResult(
-        name=name, spec=record.spec, launches=record.launches, skipped=record.skipped, error=error
-    )
+def find_gated_run(path: str | Path) -> Path:
+    """The manifest of one run that holds answers."""
+    manifest, *others = find_manifests(path)
+    if others or manifest.name != MANIFEST:
+        raise InputError(f"{path}: name the folder of one run")
+    if read_manifest(manifest).quality is None:
+        raise InputError(f"{path} holds no answers, since its study has no `quality` block")
+    return manifest
+
+
+def deployment_results(manifest: Manifest, names: Mapping[str, str]) -> list[DeploymentResult]:
+    """`names` has what the report calls each deployment."""
+    quality, results = manifest.quality, []
+    for name, record in manifest.deployments.items():
+        unmeasured = f"{record.cells_left} of its cells were not measured"
+        results.append(
+            DeploymentResult(
+                name=names[name],
+                spec=record.spec,
+                launches=record.launches,
+                skipped=record.skipped,
+                quality_baseline=names[quality.baseline] if quality else None,
+                quality_tasks=tuple(quality.tasks) if quality else (),
+                error=record.error or (unmeasured if record.cells_left else None),
+            )
+        )
+    return results
 
 
 def read_cells(

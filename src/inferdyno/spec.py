@@ -6,11 +6,14 @@ import msgspec
 from msgspec import Meta
 
 MAX_REQUESTS = 20_000_000
+MAX_ITEMS = 100_000
 MAX_TOKENS = 10_000_000
 DEFAULT_INPUT_TOKENS = 128
 DEFAULT_DRAFT_TOKENS = 4
 
 Count = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
+Items = Annotated[int, Meta(ge=1, le=MAX_ITEMS)]
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Streams = Annotated[int, Meta(ge=1, le=1_000_000)]
 Tokens = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 DraftTokens = Annotated[int, Meta(ge=1, le=1024)]
@@ -298,6 +301,42 @@ class Budget(Spec, frozen=True, kw_only=True):
     usd: Factor | None = None
 
 
+class Task(Spec, frozen=True, kw_only=True):
+    """Prompts whose answers are scored. None leaves a key to the task's file, or to its kind."""
+
+    # A kind of task, or the YAML file of one.
+    task: str
+    name: str | None = None
+    data: str | None = None
+    limit: Items | None = None
+    seed: Seed | None = None
+    max_drop: Share | None = None
+    api: Api | None = None
+    # Of generated prompts.
+    input_tokens: Tokens | None = None
+    max_output_tokens: Tokens | None = None
+    # Before and after each prompt.
+    system: str | None = None
+    instruction: str | None = None
+    # A share of the right number.
+    tolerance: Share | None = None
+    pattern: str | None = None
+    # Each is a JSON value, or the name of a file that holds it.
+    schema: Any = None
+    tools: Any = None
+    # As in marks.py:score.
+    function: str | None = None
+
+
+class Quality(Spec, frozen=True, kw_only=True):
+    tasks: tuple[Task, ...]
+    baseline: str | None = None
+    # In points of a score from 0 to 1.
+    max_drop: Share = 0.02
+    limit: Items | None = None
+    concurrency: Annotated[int, Meta(ge=1, le=512)] = 16
+
+
 class Study(Spec, frozen=True, kw_only=True):
     name: str = "study"
     model: str | None = None
@@ -312,7 +351,8 @@ class Study(Spec, frozen=True, kw_only=True):
     # What throughput multipliers are relative to: a deployment, or `deployment@level`.
     baseline: str | None = None
     slo: Slo = {}
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    quality: Quality | None = None
+    seed: Seed = 0
     client: Client = Client()
     # Measure deployments at the same time, where each can have GPUs of its own.
     side_by_side: bool = False

@@ -162,8 +162,10 @@ def test_speculation(engine, speculation, tmp_path):
     if "draft" in speculation:
         speculation = speculation | {"draft": case.model}
     settings = case.settings | {"speculation": speculation, "prefix_caching": False}
-    Path("echo.txt").write_text("Repeat this ten times: " + "one two three four five. " * 6)
-    workloads = {"echo": {"prompts": "echo.txt", "output_tokens": 32, "cache": "warm"}}
+    # A completion goes on with the pattern, whatever the nonce. In a chat the model may not.
+    Path("echo.txt").write_text("one two three four five. " * 8)
+    echo = {"prompts": "echo.txt", "api": "completions", "output_tokens": 32, "cache": "warm"}
+    workloads = {"echo": echo}
     study = study_of(engine, replace(case, settings=settings), str(tmp_path), workloads)
     report = inferdyno.run(study, "run")
     assert report.ok, report.deployments[0].error

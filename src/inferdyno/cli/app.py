@@ -2,11 +2,13 @@
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from inferdyno.cli import bench, report, run, serve, suite, verify
+from inferdyno.cli import answers, bench, report, run, score, serve, suite, verify
+from inferdyno.cli.eval import evaluate
 from inferdyno.cli.shared import BAD_INPUT, print_json_error
 from inferdyno.version import VERSION
 
@@ -19,8 +21,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run.run, bench.bench, report.report, verify.verify, suite.suite, serve.serve):
-    app.command()(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run, "bench": bench.bench, "eval": evaluate, "report": report.report,
+    "answers": answers.answers, "score": score.score, "verify": verify.verify,
+    "suite": suite.suite, "serve": serve.serve,
+}  # fmt: skip
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +11,12 @@ from inferdyno.cli.shared import (
     exit_on_error,
     finish,
     option,
+    read_headers,
+    read_json,
     show,
     split_targets,
+    with_unit,
 )
-from inferdyno.errors import InputError
 
 _TIMES = ("duration", "ramp", "idle_timeout", "think_time", "sample_every")
 
@@ -75,12 +76,12 @@ def bench(
     with exit_on_error(as_json):
         from inferdyno.cli.progress import progress_display
 
-        options |= {name: _with_unit(options[name]) for name in _TIMES}
+        options |= {name: with_unit(options[name]) for name in _TIMES}
         options |= {
             "slo": split_targets(slo),
             "budget": _budget(budget),
-            "headers": _headers(header or []),
-            "extra_body": _json_object(extra_body),
+            "headers": read_headers(header),
+            "extra_body": read_json("--extra-body", extra_body),
         }
         with progress_display() as on_progress:
             report = inferdyno.bench(**options, on_progress=on_progress)
@@ -88,25 +89,8 @@ def bench(
     finish(report.ok, f"Samples: {report.folders[0]}")
 
 
-def _with_unit(time: str | None) -> str | None:
-    return f"{time}s" if time and time[-1].isdigit() else time
-
-
 def _budget(text: str | None) -> dict[str, str] | None:
     if text is None:
         return None
     dollars = text.lower().removeprefix("$").removesuffix("usd").strip()
     return {"time": text} if dollars == text.lower() else {"usd": dollars}
-
-
-def _headers(options: list[str]) -> dict[str, str]:
-    if not all(":" in each for each in options):
-        raise InputError("--header: expected 'Name: value'")
-    return {name.strip(): value for name, _, value in (each.partition(":") for each in options)}
-
-
-def _json_object(text: str | None) -> object:
-    try:
-        return None if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"--extra-body: not JSON: {error}") from None

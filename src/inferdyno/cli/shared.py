@@ -34,9 +34,13 @@ def option(metavar: str, text: str) -> Any:
 def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        _fail(when_interrupted, INTERRUPTED, as_json)
+        _fail(
+            "; ".join([when_interrupted, *getattr(interrupt, "__notes__", ())]),
+            INTERRUPTED,
+            as_json,
+        )
     except InferdynoError as error:
         _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILED, as_json)
     except OSError as error:
@@ -45,15 +49,19 @@ def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Itera
 
 def show(report: "Report", as_json: bool) -> None:
     if as_json:
-        from inferdyno.reporting.export import to_json
-
-        sys.stdout.buffer.write(to_json(report).encode())
+        print_json(report)
         return
     from rich.console import Console
 
     from inferdyno.reporting.terminal import print_report
 
     print_report(report, Console(highlight=False))
+
+
+def print_json(value: object) -> None:
+    from inferdyno.reporting.export import to_json
+
+    sys.stdout.buffer.write(to_json(value).encode())
 
 
 def finish(ok: bool, farewell: str | None = None) -> NoReturn:
@@ -75,6 +83,24 @@ def split_targets(options: list[str] | None) -> dict[str, str] | None:
             raise InputError(f"--slo: {found[1]} is given twice")
         targets[found[1]] = found[2]
     return targets
+
+
+def with_unit(time: str | None) -> str | None:
+    return f"{time}s" if time and time[-1].isdigit() else time
+
+
+def read_headers(options: list[str] | None) -> dict[str, str]:
+    parts = [each.partition(":") for each in options or ()]
+    if not all(colon for _, colon, _ in parts):
+        raise InputError("--header: expected 'Name: value'")
+    return {name.strip(): value for name, _, value in parts}
+
+
+def read_json(name: str, text: str | None) -> object:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name}: not JSON: {error}") from None
 
 
 def print_json_error(message: str) -> None:

@@ -5,14 +5,19 @@ from typing import Literal
 
 import msgspec
 
+from inferdyno.decision.gate import Gate
 from inferdyno.decision.standing import Field, Standing, survey
 from inferdyno.results import CellResult, DeploymentResult
 from inferdyno.stats import NOISE, Estimate, Ratio, ratio
+
+_GATED = ("pass", "unverified")
 
 
 class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
     # One name; several for a tie; none if nothing qualifies.
     deployments: list[str]
+    # Those of them whose answers are not known to hold.
+    unverified: list[str]
     basis: Literal["cost", "throughput"]
     headline: str
     reasons: list[str]
@@ -21,9 +26,16 @@ class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
     excluded: dict[str, str]
 
 
-def recommend(deployments: list[DeploymentResult], cells: list[CellResult]) -> Recommendation:
-    """The cheapest deployment that meets the targets; with no prices, the fastest."""
-    field = survey(deployments, cells)
+def recommend(
+    deployments: list[DeploymentResult], cells: list[CellResult], gates: dict[str, Gate]
+) -> Recommendation:
+    """The cheapest deployment that meets the targets and the gate; unpriced, the fastest."""
+    barred = {
+        each.name: f"it fails the quality gate: {gates[each.name].reason}"
+        for each in deployments
+        if gates[each.name].status == "fail"
+    }
+    field = survey(deployments, cells, barred)
     priced = [each for each in field.standings if each.usd_per_million_output_tokens]
     merit = _tokens_a_dollar if priced else _throughput
     ranked = sorted(priced or field.standings, key=lambda each: -merit(each).value)
@@ -32,21 +44,42 @@ def recommend(deployments: list[DeploymentResult], cells: list[CellResult]) -> R
     picks += [name for name, margin in margins.items() if margin.verdict == "tie"]
     has_targets = any(cell.slo for cell in cells)
 
+    unverified = [
+        each.deployment for each in ranked if gates[each.deployment].status == "unverified"
+    ]
+    marked = {name: f"{name} (quality unverified)" for name in unverified}
+
     reasons = [_describe(each, has_targets) for each in ranked[:1]]
     unit = "tokens a dollar" if priced else "throughput"
     reasons += [_compare(picks[0], name, margin, unit) for name, margin in margins.items()]
     if field.standings and field.standings[0].deployment not in picks:
         leader = field.standings[0]
-        reasons.append(f"The highest throughput is {leader.deployment}'s: {_speed(leader)}.")
+        name = marked.get(leader.deployment, leader.deployment)
+        reasons.append(f"The highest throughput is that of {name}: {_speed(leader)}.")
+    reasons += [_on_quality(name, gates[name]) for name in picks if gates[name].status in _GATED]
+    safe = next((each.deployment for each in ranked if each.deployment not in unverified), None)
+    if safe and safe not in picks:
+        reasons.append(f"The best that needs no further check of its answers is {safe}.")
     return Recommendation(
         deployments=picks,
+        unverified=[name for name in picks if name in unverified],
         basis="cost" if priced else "throughput",
-        headline=_headline(picks, list(margins.values()), bool(priced), has_targets),
+        headline=_headline(
+            [marked.get(name, name) for name in picks],
+            list(margins.values()),
+            bool(priced),
+            has_targets,
+        ),
         reasons=reasons,
         caveats=_caveats(field, deployments) if picks else [],
         standings=[*ranked, *(each for each in field.standings if each not in ranked)],
         excluded=field.excluded,
     )
+
+
+def _on_quality(name: str, gate: Gate) -> str:
+    outcome = "passes the quality gate" if gate.status == "pass" else "is unverified"
+    return f"{name} {outcome}: {gate.reason}."
 
 
 def _throughput(standing: Standing) -> Estimate:
@@ -100,7 +133,8 @@ def _caveats(field: Field, deployments: list[DeploymentResult]) -> list[str]:
     def names(where: Callable[[CellResult], bool]) -> str:
         return ", ".join(dict.fromkeys(cell.deployment for cell in cells if where(cell)))
 
-    caveats = ["Answer quality was not checked."]
+    gated = any(each.quality_baseline for each in deployments)
+    caveats = [] if gated else ["Answer quality was not checked: there is no `quality` block."]
     unpriced = [s.deployment for s in field.standings if not s.usd_per_million_output_tokens]
     if len(unpriced) == len(field.standings):
         caveats.append("No deployment that qualifies has a price, so cost played no part.")

@@ -35,10 +35,13 @@ class Field(msgspec.Struct, frozen=True):
     left_out_cells: int
 
 
-def survey(deployments: list[DeploymentResult], cells: list[CellResult]) -> Field:
-    excluded = {each.name: each.error.partition("\n")[0] for each in deployments if each.error}
+def survey(
+    deployments: list[DeploymentResult], cells: list[CellResult], barred: dict[str, str]
+) -> Field:
+    """`barred` has the deployments that are out whatever their speed, each with its reason."""
+    excluded = barred | {d.name: d.error.partition("\n")[0] for d in deployments if d.error}
     ranked = [result for result in cells if result.cell.ranked] or cells
-    excluded |= _unable([each for each in deployments if not each.error], ranked)
+    excluded |= _unable([each for each in deployments if each.name not in excluded], ranked)
     deployments = [each for each in deployments if each.name not in excluded]
     measured: dict[str, list[CellResult]] = {each.name: [] for each in deployments}
     for result in ranked:

@@ -18,6 +18,7 @@ class Function(_Wire):
 
 class ToolCall(_Wire):
     function: Function | None = None
+    index: int | None = None
 
 
 class Delta(_Wire):
@@ -46,6 +47,7 @@ class Choice(_Wire):
     text: str | None = None
     finish_reason: str | None = None
     message: Delta | None = None
+    logprobs: Any = None
 
 
 class TokenDetails(_Wire):

@@ -39,6 +39,7 @@ class Reading:
     # Keeping the text costs time, so it is kept only where the server sends no counts.
     keep_text: bool = False
     count_tokens: Callable[[str], int] | None = None
+    transcribe: bool = False
 
 
 class Reply:

@@ -12,6 +12,7 @@ from inferdyno.load.pool import Pool
 from inferdyno.load.reply import Reading, Reply
 from inferdyno.load.request import Request
 from inferdyno.load.skimmer import Skimmer
+from inferdyno.load.transcript import TranscribedReply
 from inferdyno.records import Sample
 
 _CONNECT_TIMEOUT_US = 30_000_000
@@ -39,6 +40,7 @@ class Transport:
         # How long the loop was away from its poll, before the latest one.
         self.away_us = 0
         self._reuse_works: bool | None = None
+        self._new_reply = TranscribedReply if reading.transcribe else Reply
         self._lingering: deque[tuple[Connection, Reply]] = deque()
         self._clock = clock
         self._reading = reading
@@ -168,7 +170,7 @@ class Transport:
         return self.away_us + max(0, reply.at_us - self._clock.woke)
 
     def _write(self, connection: Connection, request: Request) -> None:
-        reply = connection.reply = Reply(request, 0, self._reading)
+        reply = connection.reply = self._new_reply(request, 0, self._reading)
         connection.read_lag_us = None
         connection.uses += 1
         try:
@@ -227,7 +229,7 @@ class Transport:
             kind = "tls_error"
         else:
             kind = "client_error" if error.errno in _OUT_OF_RESOURCES else "connect_failed"
-        reply = Reply(request, self._clock.now(), self._reading)
+        reply = self._new_reply(request, self._clock.now(), self._reading)
         reply.give_up(kind, str(error), reply.sent_us)
         sample = reply.sample()
         sample.due_us = due_us

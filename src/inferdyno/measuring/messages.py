@@ -1,6 +1,7 @@
 """What a worker and its parent say to each other, and how it is framed on a pipe."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ from inferdyno.engines.dialect import Dialect
 from inferdyno.load.route import Route
 from inferdyno.records import ClientRecord
 from inferdyno.spec import Load
-from inferdyno.workloads.series import Series
+from inferdyno.workloads.series import Prompt, Series
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,11 +25,20 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     secrets: tuple[str, ...] = ()
 
 
+class Questions(msgspec.Struct, frozen=True, tag=True):
+    """Prompts that are sent as they are, and whose answers are kept."""
+
+    prompts: list[Prompt]
+
+    def open(self) -> Callable[[int], Prompt]:
+        return self.prompts.__getitem__
+
+
 class Job(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """A load to run. Worker `rank` of `workers` takes every `workers`-th request and slot."""
 
     endpoint: Endpoint
-    prompts: Series
+    prompts: Series | Questions
     load: Load
     idle_timeout_s: float
     arrivals_seed: int = 0

@@ -43,39 +43,43 @@ class Prober:
     dialects: Sequence[Dialect]
     _answers: dict[tuple[str, Shape, int], Sample] = field(default_factory=dict)
 
-    def calibrate(self, shape: Shape, seed: int, send: SendProbe) -> Calibration:
-        parts = parts_of(shape)
-        fixed = any(part.output_tokens or part.trace for part in parts)
-        empty = Shape(api=parts[0].api, output_tokens=1 if fixed else None)
-
-        def probe(endpoint: Endpoint, kind: Shape, units: int) -> Sample:
-            key = endpoint.dialect.name, kind, units
-            for _ in range(_TRIES):
-                answer = self._answers.get(key) or send(endpoint, _sized(kind, units, seed))
-                if answer.error not in _PASSING_REFUSALS:
-                    self._answers[key] = answer
-                    break
-            return answer
-
+    def find_dialect(self, empty: Shape, seed: int, send: SendProbe) -> tuple[Endpoint, int | None]:
+        """The endpoint as it wants to be asked, and its count of an empty prompt."""
         for dialect in self.dialects:
             endpoint = replace(self.endpoint, dialect=dialect)
-            if (bare := probe(endpoint, empty, 0)).error not in _REFUSED_DIALECT:
+            if (bare := self._probe(endpoint, empty, 0, seed, send)).error not in _REFUSED_DIALECT:
                 break
         else:
             endpoint = replace(self.endpoint, dialect=self.dialects[0])
         framing = _server_count(bare)
+        return replace(endpoint, sends_usage=bool(framing)), framing
+
+    def calibrate(self, shape: Shape, seed: int, send: SendProbe) -> Calibration:
+        parts = parts_of(shape)
+        fixed = any(part.output_tokens or part.trace for part in parts)
+        empty = Shape(api=parts[0].api, output_tokens=1 if fixed else None)
+        endpoint, framing = self.find_dialect(empty, seed, send)
 
         def count(kind: Shape, units: int) -> int | None:
             if framing:
-                return _server_count(probe(endpoint, kind, units))
+                return _server_count(self._probe(endpoint, kind, units, seed, send))
             text = text_of(_sized(kind, units, seed).open()(0).messages)
             return (token_counter(endpoint.tokenizer) if endpoint.tokenizer else fewest_tokens)(
                 text
             )
 
-        rulers = tuple(_ruler_for(part, count) for part in parts)
-        endpoint = replace(endpoint, sends_usage=bool(framing))
-        return Calibration(endpoint, rulers, framing)
+        return Calibration(endpoint, tuple(_ruler_for(part, count) for part in parts), framing)
+
+    def _probe(
+        self, endpoint: Endpoint, kind: Shape, units: int, seed: int, send: SendProbe
+    ) -> Sample:
+        key = endpoint.dialect.name, kind, units
+        for _ in range(_TRIES):
+            answer = self._answers.get(key) or send(endpoint, _sized(kind, units, seed))
+            if answer.error not in _PASSING_REFUSALS:
+                self._answers[key] = answer
+                break
+        return answer
 
 
 def _server_count(probe: Sample) -> int | None:

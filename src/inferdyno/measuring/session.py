@@ -1,7 +1,7 @@
 """Measuring cells on one endpoint: probe, warm up, prime, measure."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Protocol
@@ -15,8 +15,9 @@ from inferdyno.measuring.crew import Crew, Pace
 from inferdyno.measuring.messages import Endpoint, Job, Samples
 from inferdyno.measuring.precision import Scatter, Stopper
 from inferdyno.measuring.probe import Prober
+from inferdyno.measuring.questions import Questioner
 from inferdyno.records import CellRecord, ClientRecord, Sample
-from inferdyno.spec import Cell, Load, Slo, Spread
+from inferdyno.spec import Api, Cell, Load, Shape, Slo, Spread
 from inferdyno.store.files import AppendedFile, decode_samples
 from inferdyno.workloads.series import Series, usual_output_tokens
 
@@ -64,23 +65,21 @@ class Session:
             cell.shape, cell.seed, partial(self._probe, unmeasured)
         )
         record.framing_tokens = calibration.framing_tokens
+        prompts = Series(
+            shape=cell.shape, rulers=calibration.rulers, file_rows=cell.file_rows, seed=cell.seed
+        )
         job = Job(
             endpoint=calibration.endpoint,
-            prompts=Series(
-                shape=cell.shape,
-                rulers=calibration.rulers,
-                file_rows=cell.file_rows,
-                seed=cell.seed,
-            ),
+            prompts=prompts,
             load=cell.load,
             arrivals_seed=cell.seed + cell.repeat,
             idle_timeout_s=self._crew.client.idle_timeout,
         )
         # So that no cell finds the cache as full as the last one left it.
         record.cache_reset = self._witness.reset_cache()
-        pace = self._warm_up(job, unmeasured)
+        pace = self._warm_up(job, prompts, unmeasured)
         if cell.cache == "warm":
-            job, record.failed_priming = self._prime(job, unmeasured)
+            job, record.failed_priming = self._prime(job, prompts, unmeasured)
         route = job.endpoint.route
         job = replace(job, workers=self._crew.workers_for(cell.load, pace, route.host))
 
@@ -93,6 +92,12 @@ class Session:
             client = self._run_measured(job, cell, samples, lambda _: None)
         record.healthy_after = self._witness.is_healthy()
         return client
+
+    def questioner(self, api: Api, without: Collection[str]) -> Questioner:
+        """It sends none of the fields `without`. A null one still takes a field away."""
+        endpoint, _ = self._prober.find_dialect(Shape(api=api), 0, partial(self._probe, None))
+        fields = {k: v for k, v in endpoint.extra_body.items() if v is None or k not in without}
+        return Questioner(self._crew, replace(endpoint, extra_body=fields), self._on_tick)
 
     def _run_measured(
         self, job: Job, cell: Cell, samples: AppendedFile, on_start: Callable[[int], None]
@@ -120,7 +125,9 @@ class Session:
             self._scatters[test] = stopper.scatter
         return client
 
-    def _probe(self, unmeasured: AppendedFile, endpoint: Endpoint, prompts: Series) -> Sample:
+    def _probe(
+        self, unmeasured: AppendedFile | None, endpoint: Endpoint, prompts: Series
+    ) -> Sample:
         self._watcher.doing("probing")
         job = Job(
             endpoint=endpoint,
@@ -130,15 +137,15 @@ class Session:
         )
         return self._run_unmeasured(job, unmeasured)[0]
 
-    def _warm_up(self, job: Job, unmeasured: AppendedFile) -> Pace:
+    def _warm_up(self, job: Job, series: Series, unmeasured: AppendedFile) -> Pace:
         """By default one short wave, which is enough to wake lazy kernels and allocators."""
-        load, tokens = job.load, usual_output_tokens(job.prompts.shape)
+        load, tokens = job.load, usual_output_tokens(series.shape)
         count = min(_wave(load), _DEFAULT_WARMUP_REQUESTS) if load.warmup is None else load.warmup
         warmed: list[Sample] = []
         if count:
             self._watcher.doing("warming up")
             limit = _DEFAULT_WARMUP_TOKENS if load.warmup is None else None
-            prompts = replace(job.prompts.afresh(), output_limit=limit)
+            prompts = replace(series.afresh(), output_limit=limit)
             wave = Load(concurrency=min(count, _wave(load)), requests=count)
             warmed = self._run_unmeasured(replace(job, prompts=prompts, load=wave), unmeasured)
         gaps_us = [gap for sample in warmed for gap in sample.gaps_us]
@@ -146,28 +153,29 @@ class Session:
         token_s = fmean(gaps_us) / 1e6 if gaps_us else _GUESSED_TOKEN_S
         return Pace(tokens, fmean(waits_us or [0]) / 1e6 + tokens * token_s)
 
-    def _prime(self, job: Job, unmeasured: AppendedFile) -> tuple[Job, int]:
+    def _prime(self, job: Job, series: Series, unmeasured: AppendedFile) -> tuple[Job, int]:
         """Each of the workload's prompts, or else one for each slot, is sent once by itself.
 
         It gives the job that repeats them, and how many of them failed.
         """
         self._watcher.doing("priming the cache")
-        shape, wave = job.prompts.shape, _wave(job.load)
+        shape, wave = series.shape, _wave(job.load)
         # A few prompts cannot stand for a mix or a spread, and each level would get other ones.
         varied = shape.mix or shape.turns > 1 or isinstance(shape.input_tokens, Spread)
-        own = _VARIED_WARM_PROMPTS if varied else sum(job.prompts.file_rows)
+        own = _VARIED_WARM_PROMPTS if varied else sum(series.file_rows)
         most = job.load.requests or max(wave, _VARIED_WARM_PROMPTS)
-        prompts = replace(job.prompts, cycle=min(shape.distinct_prompts or own or wave, most))
+        prompts = replace(series, cycle=min(shape.distinct_prompts or own or wave, most))
         priming = replace(prompts, output_limit=_PRIMING_TOKENS)
         one_by_one = Load(concurrency=1, requests=prompts.cycle)
         primed = self._run_unmeasured(replace(job, prompts=priming, load=one_by_one), unmeasured)
         return replace(job, prompts=prompts), sum(each.error is not None for each in primed)
 
-    def _run_unmeasured(self, job: Job, unmeasured: AppendedFile) -> list[Sample]:
+    def _run_unmeasured(self, job: Job, unmeasured: AppendedFile | None) -> list[Sample]:
         samples: list[Sample] = []
 
         def store(batch: Samples) -> None:
-            unmeasured.append(batch.lines)
+            if unmeasured:
+                unmeasured.append(batch.lines)
             if len(samples) < 1000:
                 samples.extend(decode_samples(batch.lines))
 

@@ -12,9 +12,10 @@ from inferdyno.load import pacers
 from inferdyno.load.reply import Reading
 from inferdyno.load.request import Request
 from inferdyno.load.sender import Schedule
-from inferdyno.measuring.messages import Job
+from inferdyno.measuring.messages import Job, Questions
 from inferdyno.records import Sample
 from inferdyno.redaction import Redactor
+from inferdyno.spec import Shape
 from inferdyno.workloads.draft import text_of
 from inferdyno.workloads.series import Prompt
 from inferdyno.workloads.tokenizer import token_counter
@@ -24,7 +25,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 def schedule_of(job: Job) -> Schedule:
-    load, shape, mine = job.load, job.prompts.shape, slice(job.rank, None, job.workers)
+    load, mine = job.load, slice(job.rank, None, job.workers)
+    shape = Shape() if isinstance(job.prompts, Questions) else job.prompts.shape
     think_us = round((shape.think_time or 0) * 1e6)
     if load.rate is None:
         until_us = round(load.duration * 1e6) if load.duration else None
@@ -44,6 +46,7 @@ def reading_of(job: Job) -> Reading:
         redact=Redactor(endpoint.secrets),
         keep_text=not endpoint.sends_usage,
         count_tokens=token_counter(tokenizer) if tokenizer else None,
+        transcribe=isinstance(job.prompts, Questions),
     )
 
 

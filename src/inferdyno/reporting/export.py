@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from inferdyno.errors import InputError
-from inferdyno.reporting import evidence, sweeps, table
+from inferdyno.reporting import evidence, quality, sweeps, table
 from inferdyno.reporting.model import Report
 from inferdyno.store.manifest import write_atomically
 
@@ -30,7 +30,7 @@ def to_html(report: Report) -> str:
         "printable": table.printable,
     }
     return environment.get_template("page.html.j2").render(
-        report=report, table=table, sweeps=sweeps, evidence=evidence
+        report=report, table=table, sweeps=sweeps, evidence=evidence, quality=quality
     )
 
 

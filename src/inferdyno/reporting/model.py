@@ -7,15 +7,17 @@ from pathlib import Path
 import msgspec
 
 from inferdyno.decision.curves import Curve, curves_of, split_baseline
+from inferdyno.decision.gate import Gate, gates_of
 from inferdyno.decision.recommend import Recommendation, recommend
 from inferdyno.errors import DamagedRunError, InputError, suggest
 from inferdyno.metrics.summary import Summary
+from inferdyno.quality.summary import TaskResult, read_quality
 from inferdyno.records import Manifest
 from inferdyno.results import (
     CellResult,
     DeploymentResult,
     Paths,
-    deployment_result,
+    deployment_results,
     find_manifests,
     read_cells,
 )
@@ -27,14 +29,16 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """`--json` prints this."""
 
     name: str
-    # True if no request, check or deployment failed.
+    # True if no request, check, gate or deployment failed.
     ok: bool
     folders: list[str]
-    # None for a lone bench, where there is nothing to choose between.
+    # None for a lone bench or eval, where there is nothing to choose between.
     recommendation: Recommendation | None
     deployments: list[DeploymentResult]
     cells: list[CellResult]
     curves: list[Curve]
+    quality: list[TaskResult]
+    gates: dict[str, Gate]
     # Why each run that could not be opened was left out.
     unreadable: list[str]
 
@@ -71,26 +75,37 @@ def _build(
     unreadable: list[str],
     baseline: str | None = None,
 ) -> Report:
-    deployments, cells = [], []
-    for (folder, manifest), names in zip(runs, _distinct_names(runs), strict=True):
-        for name, record in zip(names, manifest.deployments.values(), strict=True):
-            deployments.append(deployment_result(name, record))
-            cells += read_cells(folder, name, record.spec, record.cells, slo, known)
+    deployments, timed, cells = [], [], []
+    quality: list[TaskResult] = []
+    for (folder, manifest), distinct in zip(runs, _distinct_names(runs), strict=True):
+        names = dict(zip(manifest.deployments, distinct, strict=True))
+        deployments += (own := deployment_results(manifest, names))
+        timed += [] if manifest.command == "eval" else own
+        for name, record in manifest.deployments.items():
+            cells += read_cells(folder, names[name], record.spec, record.cells, slo, known)
+        scored, damage = read_quality(folder, manifest, names)
+        quality, unreadable = quality + scored, unreadable + damage
     first, known_names = runs[0][1], {each.name for each in deployments}
     if baseline and (named := split_baseline(baseline, known_names)[0]) not in known_names:
         raise InputError(
             f"--baseline: no deployment '{named}'; {suggest(named or '', known_names)}"
         )
-    lone_bench = len(runs) == 1 and first.command == "bench"
+    baseline = baseline or first.baseline if len(runs) == 1 else baseline
+    gates = gates_of(deployments, quality, baseline)
+    lone = len(runs) == 1 and first.command != "run"
     failed = unreadable or any(d.error for d in deployments) or not all(c.eligible for c in cells)
+    answered = len(quality) == sum(len(each.quality_tasks) for each in deployments)
+    held = not any(each.failed or (each.gate and each.gate.verdict == "fail") for each in quality)
     return Report(
         name=first.name if len(runs) == 1 else f"{len(runs)} runs",
-        ok=bool(cells) and not failed,
+        ok=bool(cells or quality) and answered and held and not failed,
         folders=[str(folder) for folder, _ in runs],
-        recommendation=None if lone_bench else recommend(deployments, cells),
+        recommendation=None if lone or not timed else recommend(timed, cells, gates),
         deployments=deployments,
         cells=cells,
-        curves=curves_of(cells, baseline or first.baseline if len(runs) == 1 else baseline),
+        curves=curves_of(cells, baseline),
+        quality=quality,
+        gates=gates,
         unreadable=unreadable,
     )
 

@@ -1,22 +1,23 @@
 """A report in the terminal."""
 
+from functools import partial
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from inferdyno.reporting import evidence, sweeps
+from inferdyno.quality.summary import TaskResult
+from inferdyno.reporting import evidence, quality, sweeps
 from inferdyno.reporting.model import Report
-from inferdyno.reporting.table import by_workload, columns_for, notes_on, printable, row_label
+from inferdyno.reporting.table import Note, by_workload, columns_for, notes_on, printable, row_label
 from inferdyno.results import CellResult
 
 
 def print_report(report: Report, console: Console) -> None:
-    def say(text: str, style: str = "") -> None:
-        console.print(Text(printable(text), style), soft_wrap=True)
-
+    say = partial(_say, console)
     named = report.recommendation is not None
-    if not named:
+    if not named and report.cells:
         for launch in report.deployments[0].launches:
             engine = f" ({evidence.engine_of(launch)})" if launch.engine else ""
             say(f"{launch.served_model} at {launch.url}{engine}\n", "bold")
@@ -29,22 +30,45 @@ def print_report(report: Report, console: Console) -> None:
     for line in sweeps.scaling_lines(report.curves):
         say(f"Scaling: {line}")
     notes = notes_on(report.cells, report.deployments)
-    for note in notes:
-        label, style = ("Failed", "red") if note.failed else ("Note", "dim")
-        say(f"{label}: {note.where}: {note.text}", style)
+    _print_notes(console, notes)
+    if report.quality:
+        console.line(bool(notes))
+        print_quality(report.quality, console)
     for deployment in report.deployments:
         if deployment.error:
             say(f"Failed: {deployment.name}: {deployment.error}", "red")
     for cause in report.unreadable:
         say(f"Left out: {cause}", "red")
     if recommendation := report.recommendation:
-        say(("\n" if notes or not report.ok else "") + recommendation.headline, "bold")
+        say(
+            ("\n" if notes or report.quality or not report.ok else "") + recommendation.headline,
+            "bold",
+        )
         for reason in recommendation.reasons:
             say(f"- {reason}")
         for name, reason in recommendation.excluded.items():
             say(f"- Not {name}: {reason}")
         for caveat in recommendation.caveats:
             say(f"- {caveat}", "dim")
+
+
+def print_quality(results: list[TaskResult], console: Console | None = None) -> None:
+    console = console or Console(highlight=False)
+    _say(console, quality.TITLE, "bold")
+    _print_table(console, list(quality.HEADINGS), quality.rows(results), labels=2)
+    for line in quality.figure_lines(results):
+        _say(console, line)
+    _print_notes(console, quality.notes_on(results))
+
+
+def _say(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def _print_notes(console: Console, notes: list[Note]) -> None:
+    for note in notes:
+        label, style = ("Failed", "red") if note.failed else ("Note", "dim")
+        _say(console, f"{label}: {note.where}: {note.text}", style)
 
 
 def _cell_rows(cells: list[CellResult], named: bool) -> tuple[list[str], list[list[str]], int]:

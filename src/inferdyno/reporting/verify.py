@@ -10,7 +10,7 @@ from inferdyno.checks import CUT_SHORT
 from inferdyno.checks.delivery import missing_requests
 from inferdyno.errors import DamagedRunError
 from inferdyno.records import CellRecord, Manifest, StoredFile
-from inferdyno.results import Paths, deployment_result, find_manifests
+from inferdyno.results import Paths, deployment_results, find_manifests
 from inferdyno.store.files import read_blocks, read_samples
 from inferdyno.store.manifest import MANIFEST, read_manifest
 
@@ -38,11 +38,17 @@ def verify(runs: Paths) -> Verification:
 
 
 def _problems_of(folder: Path, manifest: Manifest) -> Iterator[str]:
-    if not any(record.cells for record in manifest.deployments.values()):
+    if not any(record.cells or record.answers for record in manifest.deployments.values()):
         yield "nothing was measured"
-    for name, record in manifest.deployments.items():
-        if error := deployment_result(name, record).error:
-            yield f"{name}: {error.splitlines()[0]}"
+    tasks = manifest.quality.tasks if manifest.quality else {}
+    yield from _damage(folder, [each.labels for each in tasks.values()])
+    for result in deployment_results(manifest, {name: name for name in manifest.deployments}):
+        name, record = result.name, manifest.deployments[result.name]
+        if result.error:
+            yield f"{name}: {result.error.splitlines()[0]}"
+        elif unscored := [task for task in tasks if task not in record.scores]:
+            yield f"{name}: it has no scores for {', '.join(unscored)}"
+        yield from _damage(folder, [*(a.file for a in record.answers), *record.scores.values()])
         for cell in record.cells:
             yield from (f"{name}, {cell.cell.label}: {p}" for p in _cell_problems(folder, cell))
         logs = [launch.log for launch in record.launches if launch.log]

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -14,6 +15,7 @@ from inferdyno.records import Reading, Sample, StoredFile
 _BLOCK_BYTES = 2**18
 _decode_samples = msgspec.json.Decoder(Sample).decode_lines
 _decode_readings = msgspec.json.Decoder(Reading).decode_lines
+_Line = TypeVar("_Line")
 
 
 class AppendedFile:
@@ -74,12 +76,24 @@ def read_samples(folder: Path, stored: StoredFile) -> Iterator[list[Sample]]:
 
 
 def read_readings(folder: Path, stored: StoredFile | None) -> list[Reading]:
-    if stored is None:
-        return []
+    return [] if stored is None else _read_all(folder, stored, _decode_readings, "reading")
+
+
+def read_records(folder: Path, stored: StoredFile, kind: type[_Line]) -> list[_Line]:
+    return _read_all(folder, stored, msgspec.json.Decoder(kind).decode_lines, kind.__name__.lower())
+
+
+def _read_all(
+    folder: Path, stored: StoredFile, decode: Callable[[bytes], list[_Line]], what: str
+) -> list[_Line]:
     try:
-        return [each for block in read_blocks(folder, stored) for each in _decode_readings(block)]
+        return [each for block in read_blocks(folder, stored) for each in decode(block)]
     except (ValueError, msgspec.MsgspecError) as error:
-        raise DamagedRunError(f"{stored.path} holds a damaged reading: {error}") from None
+        raise DamagedRunError(f"{stored.path} holds a damaged {what}: {error}") from None
+
+
+def sealed(path: str, data: bytes) -> StoredFile:
+    return StoredFile(path=path, sha256=hashlib.sha256(data).hexdigest(), lines=data.count(b"\n"))
 
 
 def decode_samples(lines: bytes) -> list[Sample]:

@@ -4,15 +4,17 @@ import fcntl
 import re
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+import msgspec
+
 from inferdyno.errors import InputError
-from inferdyno.records import Manifest
-from inferdyno.store.files import AppendedFile
-from inferdyno.store.manifest import MANIFEST, read_manifest, write_manifest
+from inferdyno.records import Manifest, StoredFile
+from inferdyno.store.files import AppendedFile, sealed
+from inferdyno.store.manifest import MANIFEST, read_manifest, write_atomically, write_manifest
 
 REPORT = "report.html"
 
@@ -44,6 +46,15 @@ class RunFolder:
 
     def create(self, relative: str) -> AppendedFile:
         return AppendedFile(self.path, relative)
+
+    def write_records(self, subfolder: str, records: Sequence[msgspec.Struct]) -> StoredFile:
+        """Named by its content, so that writing the same again adds no file."""
+        data = msgspec.json.Encoder().encode_lines(records)
+        stored = sealed("", data)
+        stored.path = f"{subfolder}/{(stored.sha256 or '')[:20]}.jsonl"
+        (self.path / subfolder).mkdir(exist_ok=True)
+        write_atomically(self.path / stored.path, data)
+        return stored
 
     def keep_earlier_result(self) -> None:
         """Copy the manifest and report to numbered names. The samples stay where they are."""

@@ -1,6 +1,7 @@
 """The two ways to measure: a whole study, or one URL."""
 
 import itertools
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from inferdyno.errors import DeploymentError, InputError
+from inferdyno.records import Command
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report
 from inferdyno.spec import Api, Arrivals, Budget, Cache, SharedPrefix, Spread, Study
@@ -125,7 +127,7 @@ def bench(
     if suite:
         if unwanted := _given(workload) + ([] if concurrency or rate or search else _given(sweep)):
             cause = "a suite has its own; replace its loads whole, or edit a copy of it"
-            raise InputError(f"{_option_of((unwanted[0],))}: {cause}")
+            raise InputError(f"{option_of((unwanted[0],))}: {cause}")
         work: dict[str, object] = {"suite": suite, "loads": [sweep] if _given(sweep) else None}
     else:
         name = Path(prompts or trace or "synthetic").stem or "prompts"
@@ -144,22 +146,36 @@ def bench(
             "sample_every": sample_every,
         },
     }  # fmt: skip
-    study = check_study(tree_of(written), Path(), lambda keys, _: _option_of(keys))
-    folder = Path(out) if out else _new_bench_folder()
+    study = check_study(tree_of(written), Path(), lambda keys, _: option_of(keys))
+    return run_on_urls(
+        study, out, "bench", on_progress, _QUICK_LOOK_LIMIT_S if quick_look else None
+    )
+
+
+def run_on_urls(
+    study: Study,
+    out: str | Path | None,
+    command: Command,
+    on_progress: OnProgress | None,
+    time_limit_s: float | None = None,
+) -> Report:
+    """A server that cannot be reached is bad input here, and leaves no new folder behind."""
+    folder = Path(out) if out else _new_folder(command)
     try:
-        limit_s = _QUICK_LOOK_LIMIT_S if quick_look else None
-        result = run_study(study, folder, "bench", on_progress, limit_s)
+        return run_study(study, folder, command, on_progress, time_limit_s)
     except DeploymentError as error:
         raise InputError(str(error)) from None
+    except KeyboardInterrupt as interrupt:
+        if command == "eval":
+            interrupt.add_note(f"to resume, run it again with --out {folder}")
+        raise
     finally:
-        if not out and [each.name for each in folder.iterdir()] == [".lock"]:
-            (folder / ".lock").unlink()
-            folder.rmdir()
-    return result
+        if not out and {each.name for each in folder.iterdir()} <= {".lock", "labels"}:
+            shutil.rmtree(folder)
 
 
-def _new_bench_folder() -> Path:
-    stem = time.strftime("bench-%Y%m%d-%H%M%S")
+def _new_folder(command: Command) -> Path:
+    stem = time.strftime(f"{command}-%Y%m%d-%H%M%S")
     for number in itertools.count(1):
         folder = RUNS_FOLDER / (stem if number == 1 else f"{stem}-{number}")
         try:
@@ -177,7 +193,7 @@ def _given(values: Mapping[str, object]) -> list[str]:
     return [name for name, value in values.items() if value is not None]
 
 
-def _option_of(keys: Keys) -> str:
+def option_of(keys: Keys) -> str:
     names = [key for key in keys if isinstance(key, str)]
     name = next((each for each in names if each in _OPTIONS_WITH_PARTS), names[-1])
     return _OPTION_FOR_KEY.get(name, f"--{name.replace('_', '-')}")

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from inferdyno.errors import suggest
-from inferdyno.spec import SharedPrefix, Spread
+from inferdyno.spec import SharedPrefix, Spread, Task
 from inferdyno.study.tree import Keys, Node, key_name
 
 _SECONDS = {
@@ -90,6 +90,8 @@ class Converter:
     def _struct(self, node: Node, kind: type[msgspec.Struct], keys: Keys) -> Any:
         if kind is SharedPrefix and not isinstance(node.value, dict):
             node = Node({"share": node})
+        if kind is Task and not isinstance(node.value, dict):
+            node = Node({"task": node})
         fields = {each.name: each for each in msgspec.structs.fields(kind)}
         values, seen = {}, set()
         for key, child in _entries(node).items():

@@ -25,7 +25,7 @@ from inferdyno.study.fairness import why_unfair
 from inferdyno.study.resume import setup_of, timestamp
 
 # An engine's sockets close a moment before its process is seen to have ended.
-_DYING_S = 1.0
+DYING_S = 1.0
 
 
 class Ledger:
@@ -107,7 +107,7 @@ class Ledger:
         record.beside = sorted(self._company)
         columns = to_columns(read_samples(folder.path, record.samples))
         summary = self.summaries[record.samples.path] = summarize(columns, cell, self._study.slo)
-        check_alive(_DYING_S if summary.requests.failed or record.healthy_after is False else 0)
+        check_alive(DYING_S if summary.requests.failed or record.healthy_after is False else 0)
         taken = [read_readings(folder.path, record.readings)]
         record.checks = run_checks(
             Evidence(

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 import msgspec
@@ -39,7 +39,7 @@ class Tracker:
     """Of the whole study. `pending` holds each deployment's cells until they are struck off."""
 
     def __init__(
-        self, pending: dict[str, dict[str, Cell]], total: int, on_progress: OnProgress | None
+        self, pending: Mapping[str, Mapping[str, Cell]], total: int, on_progress: OnProgress | None
     ) -> None:
         self._pending = dict(pending)
         self._total = total
@@ -130,8 +130,8 @@ class Lane:
     def doing(self, activity: str) -> None:
         self._begin(activity, None)
 
-    def measuring(self, cell: Cell) -> None:
-        self._begin(cell.label, cell)
+    def measuring(self, cell: Cell, activity: str | None = None) -> None:
+        self._begin(activity or cell.label, cell)
 
     def notify(self, notice: str) -> None:
         self._tracker.show(self, notice)

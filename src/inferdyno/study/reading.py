@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
-from inferdyno.spec import Deployment, Settings, Shape, Slo, Study, Suite, Workload
+from inferdyno.spec import Deployment, Quality, Settings, Shape, Slo, Study, Suite, Task, Workload
 from inferdyno.study.convert import Converter, Problem
 from inferdyno.study.inherit import apply_extends, hand_down_keys
 from inferdyno.study.matrix import expand_matrices
 from inferdyno.study.suites import suite_path
+from inferdyno.study.tasks import complete_task, with_defaults
 from inferdyno.study.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.study.validate import problems_of
 from inferdyno.workloads.generators import GENERATORS
@@ -24,6 +25,7 @@ from inferdyno.workloads.generators import GENERATORS
 _MOST_PROBLEMS_SHOWN = 20
 _FILE_SUFFIXES = (".gguf", ".litertlm", ".json", ".jsonl", ".csv", ".tsv", ".txt")
 AnyShape = TypeVar("AnyShape", bound=Shape)
+AnySpec = TypeVar("AnySpec", Suite, Task)
 
 Locate = Callable[[Keys, int | None], str]
 
@@ -53,6 +55,8 @@ def check_study(root: Node, folder: Path, locate: Locate) -> Study:
         study = replace(study, deployments=deployments, workloads=workloads)
         if study.suite and not problems:
             study = _with_suite(study, folder, problems)
+        if study.quality and not any(p.keys[:1] == ("quality",) for p in problems):
+            study = _with_tasks(study, study.quality, folder, problems)
         # A part with a mistake holds defaults, about which further complaints would mislead.
         if all(problem.keys[:1] == ("deployments",) for problem in problems):
             problems += [p for p in problems_of(study) if not _within(p.keys, unreadable)]
@@ -78,6 +82,15 @@ def read_settings(options: object) -> Settings:
     return settings
 
 
+def read_task(written: object, option_of: Callable[[Keys], str]) -> Task:
+    """From the options of a command."""
+    converter = Converter()
+    task: Task = converter.convert(tree_of(written), Task)
+    for problem in converter.problems:
+        raise InputError(f"{option_of(problem.keys)}: {problem.cause}")
+    return complete_task(task, Path(), _read_task_file)
+
+
 def dotted(keys: Keys) -> str:
     return ".".join(key for key in keys if isinstance(key, str))
 
@@ -97,15 +110,34 @@ def _with_suite(study: Study, folder: Path, problems: list[Problem]) -> Study:
     except InputError as error:
         problems.append(Problem(("suite",), str(error)))
         return study
-    converter, root = Converter(), hand_down_keys(read_yaml(path))
-    suite: Suite = converter.convert(root, Suite)
-    if converter.problems:
-        raise InputError(_list(converter.problems, root, partial(_place_in, path)))
+    suite = _converted(path, hand_down_keys(read_yaml(path)), Suite)
     workloads = {
         name: _with_paths(replace(each, loads=()) if study.loads else each, path.parent)
         for name, each in suite.workloads.items()
     }
     return replace(study, suite=None, workloads=workloads | study.workloads)
+
+
+def _with_tasks(study: Study, quality: Quality, folder: Path, problems: list[Problem]) -> Study:
+    tasks = []
+    for index, task in enumerate(quality.tasks):
+        try:
+            tasks.append(complete_task(task, folder, _read_task_file))
+        except InputError as error:
+            problems.append(Problem(("quality", "tasks", index), str(error)))
+    return replace(study, quality=with_defaults(study, replace(quality, tasks=tuple(tasks))))
+
+
+def _read_task_file(path: Path) -> Task:
+    return _converted(path, read_yaml(path), Task)
+
+
+def _converted(path: Path, root: Node, kind: type[AnySpec]) -> AnySpec:
+    converter = Converter()
+    converted: AnySpec = converter.convert(root, kind)
+    if converter.problems:
+        raise InputError(_list(converter.problems, root, partial(_place_in, path)))
+    return converted
 
 
 def _with_paths(shape: AnyShape, folder: Path) -> AnyShape:

@@ -4,7 +4,6 @@ import hashlib
 import os
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -13,10 +12,17 @@ from inferdyno.checks import is_eligible
 from inferdyno.engines import ENGINES
 from inferdyno.errors import DamagedRunError, InputError
 from inferdyno.host import observe_host
-from inferdyno.records import CellRecord, DeploymentRecord, Manifest
+from inferdyno.records import (
+    AnswersRecord,
+    CellRecord,
+    Command,
+    DeploymentRecord,
+    Manifest,
+    QualityRecord,
+)
 from inferdyno.redaction import names_a_secret
 from inferdyno.spec import Cell, Deployment, Study
-from inferdyno.store.files import read_blocks, read_readings
+from inferdyno.store.files import read_blocks, read_readings, read_samples, sealed
 from inferdyno.store.folder import RunFolder
 from inferdyno.study.access import expand_variables, for_storing
 from inferdyno.study.cells import cells_of
@@ -46,13 +52,17 @@ def _fingerprint(identity: object, cell: Cell, study: Study) -> str:
     return _digest([identity, replace(cell, ranked=True), cell.load.search and study.slo])
 
 
+def identity_of(deployment: Deployment) -> str:
+    return _digest(_identity(deployment))
+
+
 def setup_of(study: Study, deployment: str) -> str:
     """What cannot change a sound measurement, but can mend a failed one."""
     return _digest([study.client, study.deployments[deployment].api_key_env])
 
 
 def open_manifest(
-    folder: RunFolder, study: Study, plan: Plan, command: Literal["run", "bench"]
+    folder: RunFolder, study: Study, plan: Plan, command: Command, quality: QualityRecord | None
 ) -> Manifest:
     """A manifest that holds just the stored cells that need not be measured again."""
     records = {
@@ -64,9 +74,10 @@ def open_manifest(
         command=command,
         name=study.name,
         created=timestamp(),
-        study_fingerprint=_digest([study.slo, study.baseline, wanted]),
+        study_fingerprint=_digest([study.slo, study.baseline, quality, wanted]),
         slo=study.slo,
         baseline=study.baseline,
+        quality=quality,
         deployments=records,
     )
     try:
@@ -75,12 +86,12 @@ def open_manifest(
         raise InputError(f"{error}; choose another folder") from None
     if stored is None:
         return manifest
-    if "bench" in (command, stored.command):
+    if command == "bench" or command != stored.command:
         raise InputError(f"{folder.path} already holds a result; choose another folder")
     unchanged = stored.study_fingerprint == manifest.study_fingerprint
     if unchanged:
         manifest.created, manifest.set_aside = stored.created, stored.set_aside
-    elif any(record.cells for record in stored.deployments.values()):
+    elif any(record.cells or record.answers for record in stored.deployments.values()):
         folder.keep_earlier_result()
     for name in records.keys() & stored.deployments.keys():
         for cell in stored.deployments[name].cells:
@@ -91,9 +102,26 @@ def open_manifest(
                 records[name].cells.append(cell)
             elif unchanged:
                 manifest.set_aside += cell.files
-        if unchanged or records[name].cells:
+        identity = identity_of(study.deployments[name]) if stored.deployments[name].answers else ""
+        for answers in stored.deployments[name].answers:
+            if answers.identity == identity and _seal_if_intact(folder.path, answers):
+                records[name].answers.append(answers)
+            elif unchanged:
+                manifest.set_aside.append(answers.file)
+        if unchanged or records[name].cells or records[name].answers:
             records[name].launches = stored.deployments[name].launches
     return manifest
+
+
+def _seal_if_intact(folder: Path, answers: AnswersRecord) -> bool:
+    """A run that was killed leaves its last file open."""
+    try:
+        list(map(len, read_samples(folder, answers.file)))
+    except DamagedRunError:
+        return False
+    if answers.file.sha256 is None:
+        answers.file = sealed(answers.file.path, (folder / answers.file.path).read_bytes())
+    return True
 
 
 def _is_reusable(folder: Path, record: CellRecord, setup: str) -> bool:

@@ -2,30 +2,33 @@
 
 import threading
 import time
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from inferdyno.engines import ENGINES
-from inferdyno.errors import DeploymentError
+from inferdyno.errors import DeploymentError, InputError
 from inferdyno.host import observe_host
 from inferdyno.measuring.crew import open_crew
 from inferdyno.measuring.session import Session
-from inferdyno.records import DeploymentRecord, Gpu, LaunchRecord, Manifest
+from inferdyno.records import Command, DeploymentRecord, Gpu, LaunchRecord, Manifest
 from inferdyno.reporting.model import Report, report_on_run
 from inferdyno.spec import Cell, Study
 from inferdyno.store.folder import RunFolder, hold_folder
 from inferdyno.study.access import secrets_of
 from inferdyno.study.budget import BudgetSpentError, Meter
+from inferdyno.study.exam import Exam
 from inferdyno.study.launching import Launcher
 from inferdyno.study.ledger import Ledger
+from inferdyno.study.marking import Marking, quality_record
 from inferdyno.study.progress import Lane, OnProgress, Tracker
 from inferdyno.study.resume import open_manifest, plan_of, timestamp
 from inferdyno.study.serving import Served, reach
 from inferdyno.study.side_by_side import run_side_by_side
 from inferdyno.study.signals import interrupted_once
+from inferdyno.study.tasks import papers_of
 from inferdyno.targets.gpus import choose_gpus
 from inferdyno.targets.network import Network, open_network
 from inferdyno.targets.process_tree import stop_leftovers
@@ -36,20 +39,33 @@ from inferdyno.version import VERSION
 def run_study(
     study: Study,
     out: Path,
-    command: Literal["run", "bench"],
+    command: Command,
     on_progress: OnProgress | None,
     time_limit_s: float | None = None,
 ) -> Report:
     """With `time_limit_s`, a level that would probably overrun it is left out."""
-    plan = plan_of(study)
+    plan = {name: {} for name in study.deployments} if command == "eval" else plan_of(study)
+    papers = papers_of(study)
     with interrupted_once(), hold_folder(out) as folder:
         stop_leftovers(out)
-        manifest = open_manifest(folder, study, plan, command)
+        quality = quality_record(folder, study.quality, papers) if study.quality else None
+        manifest = open_manifest(folder, study, plan, command, quality)
         ledgers = {name: Ledger(study, name, own, folder, manifest) for name, own in plan.items()}
-        waiting = {name: each.pending for name, each in ledgers.items() if each.pending}
-        tracker = Tracker(waiting, sum(map(len, plan.values())), on_progress)
-        deadline = time_limit_s and time.monotonic() + time_limit_s
-        runner = _Runner(study, folder, manifest, ledgers, tracker, Meter(study.budget), deadline)
+        exams = {name: Exam(study, name, papers, folder, manifest) for name in plan}
+        left = {name: ChainMap(ledgers[name].pending, exams[name].pending) for name in plan}
+        waiting = {name: own for name, own in left.items() if own}
+        if command == "eval" and not waiting:
+            # Whatever is at that URL now would get the scores of what was there before.
+            raise InputError(
+                f"{out} holds all these answers; choose another folder, or use `inferdyno score`"
+            )
+        total = sum(len(plan[name]) + len(exams[name].pending) for name in plan)
+        marking = Marking(folder, manifest, papers, lambda name, task: exams[name].is_open(task))
+        runner = _Runner(
+            study, folder, manifest, ledgers, exams, marking, Tracker(waiting, total, on_progress),
+            Meter(study.budget), time_limit_s and time.monotonic() + time_limit_s,
+        )  # fmt: skip
+        marking.score_what_is_answered()
         deployments = {name: study.deployments[name] for name in waiting}
         with suppress(BudgetSpentError):
             if study.side_by_side:
@@ -68,6 +84,8 @@ class _Runner:
     folder: RunFolder
     manifest: Manifest
     ledgers: dict[str, Ledger]
+    exams: dict[str, Exam]
+    marking: Marking
     tracker: Tracker
     meter: Meter
     deadline: float | None
@@ -79,23 +97,29 @@ class _Runner:
         ledger, deployment = self.ledgers[name], self.study.deployments[name]
         record, lane = ledger.record, self.tracker.begin_deployment(name)
         try:
-            with self.meter.spending(deployment.price), self._session(lane, gpus) as session:
-                self._measure_cells(ledger, lane, *session)
+            with self.meter.spending(deployment.price), self._session(lane, gpus) as up:
+                self._measure_cells(ledger, lane, *up)
+                # Last, so that its prompts are in no cache while anything is timed.
+                self.exams[name].sit(up[0], lane, up[1].check_alive)
                 if deployment.engine:
                     lane.doing("stopping")
         except BudgetSpentError as error:
-            record.error = f"{error}, with {record.cells_left} of its cells left"
+            left = f"{record.cells_left} of its cells" if record.cells_left else "quality tasks"
+            record.error = f"{error}, with {left} left"
             raise
         except DeploymentError as error:
-            if self.manifest.command == "bench":
+            if self.manifest.command != "run":
                 raise
             record.error = str(error)
             lane.doing("failed")
         finally:
             ledger.put_in_order()
             # A bench that found no server leaves its folder free for the next try.
-            if record.cells or self.manifest.command == "run":
+            if record.cells or record.answers or self.manifest.command == "run":
                 self.folder.save(self.manifest)
+        if self.study.quality:
+            self.marking.score_what_is_answered()
+            self.folder.save(self.manifest)
         self.tracker.end_deployment(name)
 
     @contextmanager
@@ -132,7 +156,9 @@ class _Runner:
             else:
                 secrets = tuple({s for d in self.study.deployments.values() for s in secrets_of(d)})
                 launcher = Launcher(deployment, observed, network, self.shelf, secrets, lane, tick)
-                api = next(iter(ledger.pending.values())).shape.api
+                api = next(
+                    iter((ledger.pending | self.exams[lane.name].pending).values())
+                ).shape.api
                 served = stack.enter_context(launcher.launch(self.folder, api))
                 self.tracker.started_in(observed.startup_s or 0)
             _check_unchanged(record)
@@ -172,11 +198,11 @@ class _Runner:
 def _check_unchanged(record: DeploymentRecord) -> None:
     """Cells of two different builds must not pass for one deployment's."""
     now = _build_of(record.launches[-1])
-    for cell in record.cells:
-        for what, then in _build_of(record.launches[cell.launch]).items():
+    for launch in {each.launch for each in record.cells} | {e.launch for e in record.answers}:
+        for what, then in _build_of(record.launches[launch]).items():
             if then and now[what] and then != now[what]:
                 raise DeploymentError(
-                    f"its {what} is now {now[what]}, and its stored cells are of {then}; "
+                    f"its {what} is now {now[what]}, and its stored results are of {then}; "
                     "choose another folder"
                 )
 

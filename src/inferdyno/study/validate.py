@@ -14,6 +14,7 @@ from inferdyno.study.access import api_key, expand_variables
 from inferdyno.study.cells import cells_of, shapes_of
 from inferdyno.study.convert import Problem
 from inferdyno.study.fairness import why_unfair
+from inferdyno.study.tasks import quality_faults, task_faults
 from inferdyno.study.tree import Keys
 from inferdyno.study.validate_launch import launch_faults
 from inferdyno.study.validate_workloads import (
@@ -39,6 +40,10 @@ def problems_of(study: Study) -> list[Problem]:
         places["workloads", name] = workload_faults(workload, study)
         for index, sweep in enumerate(workload.loads):
             places["workloads", name, "loads", index] = sweep_faults(sweep, study)
+    if study.quality:
+        places["quality",] = quality_faults(study.quality, study)
+        for index, task in enumerate(study.quality.tasks):
+            places["quality", "tasks", index] = task_faults(task, study)
     problems = _located(places)
     cells = [] if problems else cells_of(study)
     deployments = study.deployments.items()

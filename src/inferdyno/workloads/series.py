@@ -60,7 +60,7 @@ class Prompt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         )
 
 
-class Series(msgspec.Struct, frozen=True, kw_only=True):
+class Series(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """Plain data, from which any worker can build any of the prompts."""
 
     shape: Shape

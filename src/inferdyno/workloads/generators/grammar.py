@@ -18,6 +18,8 @@ class Case:
     # The planted answer, and the JSON Schema that the prompt asks the answer to follow.
     expected: Any = None
     schema: dict[str, Any] | None = None
+    # Facts that the prompt gives as learnt already.
+    known: list[dict[str, str]] | None = None
 
 
 class Writer:

@@ -82,10 +82,10 @@ def _extraction(writer: Writer, characters: int, with_sources: bool, known: floa
     task = "Extract the customer's profile facts from the conversation below."
     if with_sources:
         task += " Give the number of the turn that states each."
+    learnt = [{"attribute": each, "value": values[each]} for each in prior]
     if known:
-        learnt = json.dumps([{"attribute": each, "value": values[each]} for each in prior])
-        task += f" Leave out what is known already.\nKnown already: {learnt}"
-    return Case(_prompt(task, schema, history.text), {"facts": facts}, schema)
+        task += f" Leave out what is known already.\nKnown already: {json.dumps(learnt)}"
+    return Case(_prompt(task, schema, history.text), {"facts": facts}, schema, learnt)
 
 
 def _prompt(task: str, schema: dict[str, Any], history: str) -> str:

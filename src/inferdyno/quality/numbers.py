@@ -1,0 +1,111 @@
+"""The final number of an answer, in any of the forms that models write."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from inferdyno.quality.answer_text import stated_answers
+
+_UNITS = (
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven",
+    "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
+)  # fmt: skip
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_WORDS = {word: n for n, word in enumerate(_UNITS)} | {w: 20 + 10 * n for n, w in enumerate(_TENS)}
+_SCALES = {"hundred": 1e2, "thousand": 1e3, "k": 1e3, "million": 1e6, "billion": 1e9}
+_IN_WORDS = re.compile(
+    rf"\b(?:(?:{'|'.join([*_WORDS, 'hundred', 'thousand', 'million'])})\b(?: and |[ -])?)+"
+)
+_NUMBER = re.compile(
+    r"(?P<minus>(?<![\w)%])-|negative )?(?<![\w.^])"
+    r"(?P<digits>\d{1,3}(?:,\d{3}){1,6}(?!\d)(?:\.\d+)?|\d{1,3}(?: \d{3}){1,6}(?![\d/])(?:\.\d+)?"
+    r"|\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?|\.\d+)"
+    r"(?: (?P<over>\d+)/(?P<under>\d+)| ?/ ?(?P<divisor>\d+))?"
+    rf"(?: ?(?P<scale>{'|'.join(_SCALES)})\b)?"
+)
+_FRACTION = re.compile(r"(\d)? ?\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
+_POWER_OF_TEN = re.compile(r" ?(?:\\times|[x\xd7]) ?10\^\{?(-?\d+)\}?")
+_TYPESETTING = re.compile(r"\\[,!]|\\[a-z]+|[\\{}*_$€£¥₹]|\b(?:usd|eur|gbp|inr|rs)\.?(?=\d)")
+_SPELLINGS = str.maketrans(
+    {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " "}
+)
+# Not "#### 1. Add them up", which is a heading.
+_HASHES = re.compile(r"#### *([\s*\\$(-]{0,9}\d(?!\d*[.):] +[A-Za-z*]).*)")
+_BOXED = re.compile(r"\\(?:boxed|fbox)\{((?:[^{}]|\{[^{}]*\})*)")
+_BOLD = re.compile(r"\*\*(?!step )([^*]*\d[^*:]*)\*\*(?!:)", re.IGNORECASE)
+_END_OF_CLAUSE = re.compile(r"\.\s|[;(]|, | because | since ")
+
+
+@dataclass(frozen=True)
+class FinalNumber:
+    # "1.5 million" may answer a question that asked for millions, so it has two.
+    readings: tuple[float, ...]
+    # It stood after "Answer:" or "####", or in a box.
+    marked: bool
+
+
+def final_number(text: str) -> FinalNumber | None:
+    """The last one that is marked as the answer; else the last in bold, or of all."""
+    marked = stated_answers(text)
+    marked += [(m.start(), m[1]) for each in (_HASHES, _BOXED) for m in each.finditer(text)]
+    for _, passage in sorted(marked, reverse=True):
+        if readings := _stated_number(_bare(passage)):
+            return FinalNumber(readings, True)
+    for line in reversed(text.splitlines()):
+        bold = _BOLD.findall(line)
+        if bold and (readings := _stated_number(_bare(bold[-1]))):
+            return FinalNumber(readings, False)
+        if found := list(_NUMBER.finditer(_bare(line[-400:]))):
+            return FinalNumber(_readings(found[-1]), False)
+    whole = _IN_WORDS.fullmatch(_bare(text).strip(" ."))
+    return FinalNumber((_from_words(whole[0]),), False) if whole else None
+
+
+def only_number(text: str) -> float | None:
+    """For a label, which must be one number and at most a unit."""
+    bare = _bare(text).strip()
+    found = _NUMBER.match(bare)
+    return _readings(found)[0] if found and not re.search(r"\d", bare[found.end() :]) else None
+
+
+def _bare(text: str) -> str:
+    text = text.lower().translate(_SPELLINGS)
+    text = _POWER_OF_TEN.sub(r"e\1", _FRACTION.sub(_as_slash, text))
+    return _TYPESETTING.sub("", text.replace("\\ ", " "))
+
+
+def _as_slash(fraction: re.Match[str]) -> str:
+    whole, over, under = fraction.groups()
+    return f"{whole} {over}/{under}" if whole else fraction[0].split("\\")[0] + f"{over}/{under}"
+
+
+def _stated_number(passage: str) -> tuple[float, ...]:
+    """In "3 x 6 = 18" it is the last, and in "18 dollars for 9 eggs" the first."""
+    clause = _END_OF_CLAUSE.split(passage, 1)[0]
+    for part in (clause.rpartition("=")[2], passage.rpartition("=")[2], passage):
+        if found := _NUMBER.search(part):
+            return _readings(found)
+    words = _IN_WORDS.search(clause)
+    return (_from_words(words[0]),) if words else ()
+
+
+def _readings(found: re.Match[str]) -> tuple[float, ...]:
+    value = float(found["digits"].replace(",", "").replace(" ", ""))
+    if found["under"] and float(found["under"]):
+        value += float(found["over"]) / float(found["under"])
+    elif found["divisor"]:
+        value /= float(found["divisor"]) or math.nan
+    value = -value if found["minus"] else value
+    return (value * _SCALES[found["scale"]], value) if found["scale"] else (value,)
+
+
+def _from_words(words: str) -> float:
+    total = group = 0.0
+    for word in re.findall(r"[a-z]+", words):
+        if word == "hundred":
+            group = (group or 1) * 100
+        elif word in _SCALES:
+            total, group = total + (group or 1) * _SCALES[word], 0
+        else:
+            group += _WORDS.get(word, 0)
+    return total + group

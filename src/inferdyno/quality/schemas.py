@@ -1,0 +1,40 @@
+"""JSON Schemas, compiled once each."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jsonschema_rs
+import msgspec
+
+from inferdyno.errors import InputError
+
+
+def validator_for(schema: Any) -> Callable[[Any], bool]:
+    """Raises InputError if it is no sound schema."""
+    return _compile(msgspec.json.encode(schema))
+
+
+@lru_cache(maxsize=256)
+def _compile(encoded: bytes) -> Callable[[Any], bool]:
+    schema = msgspec.json.decode(encoded)
+    if not isinstance(schema, dict):
+        raise InputError("a schema must be a JSON object")
+    try:
+        is_valid = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch).is_valid
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        where = ".".join(map(str, getattr(error, "instance_path", ())))
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"not a valid JSON Schema{where and f', at {where}'}: {cause}") from None
+
+    def follows(value: Any) -> bool:
+        try:
+            return is_valid(value)
+        except ValueError:  # Nested too deeply.
+            return False
+
+    return follows
+
+
+def _refuse_to_fetch(_: str) -> NoReturn:
+    raise ValueError("a $ref may point only within the schema")
