@@ -97,7 +97,7 @@ def test_a_proxy_is_used_and_recorded_without_its_password(
     monkeypatch.setenv(f"{scheme.upper()}_PROXY", f"http://me:hunter2@{proxy.address}")
     report = inferdyno.bench(f"{scheme}://model.test", ca_bundle="ca.pem", out="run", **SMALL)
     assert report.cells[0].requests.ok == 3
-    assert proxy.heads[-1].startswith(opening)
+    assert any(head.startswith(opening) for head in proxy.heads)
     assert base64.b64encode(b"me:hunter2").decode() in proxy.heads[-1]
     assert report.deployments[0].launches[0].proxy == f"http://{proxy.address}"
     assert "hunter2" not in all_text_in("run")

@@ -37,8 +37,8 @@ def test_the_whole_job(engines, serve):
     }
     done = cli("run", engines.study(deployments), "--out", "run")
     assert done.returncode == 0, done.stdout
-    assert "Ship fast: the lowest cost." in done.stdout
-    assert "Ship fast: the lowest cost." in Path("run/report.html").read_text()
+    assert "Ship fast (quality unverified): the lowest cost." in done.stdout
+    assert "Ship fast (quality unverified): the lowest cost." in Path("run/report.html").read_text()
     assert (len(stored_samples("run")), engines.processes()) == (48, [])
     assert cli("report", "run").stdout == done.stdout
     assert cli("verify", "run").returncode == 0

@@ -177,4 +177,4 @@ def test_a_study_made_in_python_is_checked_too():
 
 def test_the_quickstart_is_sound():
     study = load_study(TESTS.parent / "examples/quickstart.yaml")
-    assert (len(study.deployments), len(cells_of(study))) == (2, 4)
+    assert (len(study.deployments), len(cells_of(study))) == (3, 4)
