@@ -40,6 +40,7 @@ benchmark: .venv/.dev $(PEERS)/vllm-rs $(PEERS)/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/prompts.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/scoring.py
+	$(BIN)/python benchmarks/report.py
 	$(BIN)/inferdyno run benchmarks/cpu-engine.yaml --out inferdyno-runs/cpu-engine-$(shell date +%s)
 
 # GPU_MODEL may be the model's config.json, where the hub cannot be reached.
@@ -55,7 +56,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[torch,ray,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[torch,ray,parquet,dev]"
 	touch $@ .venv/.demo
 
 # The Rust client is one file in vLLM's wheel, and runs without the rest.

@@ -12,9 +12,9 @@ deployments:
     settings: {dtype: bfloat16, context: 65536, memory_share: 0.9, max_sequences: 256}
     matrix:
       gpu:
-        h100: {hardware: {accelerator: h100}, price: {usd_per_hour: 4.326}}
-        h100x4: {hardware: {accelerator: h100, accelerators: 4}, price: {usd_per_hour: 17.304}}
-        l40s: {hardware: {accelerator: l40s}, price: {usd_per_hour: 2.2421}}
+        h100: {hardware: {instance: aws/p5.48xlarge}}
+        h100x4: {hardware: {instance: aws/p5.48xlarge, accelerators: 4}}
+        l40s: {hardware: {instance: aws/g6e.2xlarge}}
       build:
         base:
         opt: {settings: {kv_cache: fp8, speculation: {ngram: 5}}}

@@ -11,7 +11,7 @@ from test_eval import doubling, sums
 import inferdyno
 from inferdyno import Deployment, InputError, Settings
 from inferdyno.decision.gate import gates_of
-from inferdyno.results import DeploymentResult
+from inferdyno.results.deployments import DeploymentResult
 
 
 def study_of(servers, **quality):

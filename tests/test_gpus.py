@@ -10,7 +10,7 @@ from support import reason, verdicts
 
 import inferdyno
 from inferdyno import Deployment, Hardware, Study, Sweep, Workload
-from inferdyno.host import is_of_kind
+from inferdyno.catalog.accelerators import is_of_kind
 from inferdyno.metrics.gpus import gpu_figures
 from inferdyno.records import GpuReading
 

@@ -7,14 +7,18 @@ from inferdyno.errors import DamagedRunError, InferdynoError, InputError
 from inferdyno.version import VERSION
 
 if TYPE_CHECKING:
+    from inferdyno.catalog.prices import price_list
     from inferdyno.reporting.answers import answers
+    from inferdyno.reporting.compare import Comparison, compare
     from inferdyno.reporting.export import save_report
     from inferdyno.reporting.model import Report, report
     from inferdyno.reporting.verify import Verification, verify
-    from inferdyno.results import CellResult
+    from inferdyno.results.cells import CellResult
     from inferdyno.spec import (
+        ApiPrice,
         Budget,
         Client,
+        Cost,
         Deployment,
         Hardware,
         Price,
@@ -31,28 +35,33 @@ if TYPE_CHECKING:
     )
     from inferdyno.study.api import bench, run
     from inferdyno.study.evaluation import Evaluation, evaluate, score
+    from inferdyno.study.importing import import_runs
     from inferdyno.study.progress import Status
     from inferdyno.study.reading import load_study
     from inferdyno.study.suites import suites
 
 __version__ = VERSION
 __all__ = [
-    "Budget", "CellResult", "Client", "DamagedRunError", "Deployment", "Evaluation", "Hardware",
-    "InferdynoError", "InputError", "Price", "Quality", "Report", "Settings", "Shape",
-    "SharedPrefix", "Speculation", "Spread", "Status", "Study", "Sweep", "Task", "Verification",
-    "Workload", "answers", "bench", "evaluate", "load_study", "report", "run", "save_report",
-    "score", "suites", "verify",
+    "ApiPrice", "Budget", "CellResult", "Client", "Comparison", "Cost", "DamagedRunError",
+    "Deployment", "Evaluation", "Hardware", "InferdynoError", "InputError", "Price", "Quality",
+    "Report", "Settings", "Shape", "SharedPrefix", "Speculation", "Spread", "Status", "Study",
+    "Sweep", "Task", "Verification", "Workload", "answers", "bench", "compare", "evaluate",
+    "import_runs", "load_study", "price_list", "report", "run", "save_report", "score", "suites",
+    "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that `--help` and the load workers start quickly. The rest is in spec.
 _HOMES = {
+    "catalog.prices": ("price_list",),
     "reporting.answers": ("answers",),
+    "reporting.compare": ("Comparison", "compare"),
     "reporting.export": ("save_report",),
     "reporting.model": ("Report", "report"),
     "reporting.verify": ("Verification", "verify"),
-    "results": ("CellResult",),
+    "results.cells": ("CellResult",),
     "study.api": ("bench", "run"),
     "study.evaluation": ("Evaluation", "evaluate", "score"),
+    "study.importing": ("import_runs",),
     "study.progress": ("Status",),
     "study.reading": ("load_study",),
     "study.suites": ("suites",),

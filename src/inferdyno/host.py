@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,19 +22,6 @@ def observe_host() -> Host:
         cores=usable_cores(),
         memory_gib=round(memory / 2**30, 1),
     )
-
-
-def is_of_kind(gpu_name: str, kind: str | None) -> bool:
-    """A driver may leave the memory and the form out: it calls an h100-sxm "H100 80GB HBM3"."""
-    told, asked = _words(gpu_name), _words(kind or "")
-    sizes = {word for word in told | asked if re.fullmatch(r"\d+gb", word)}
-    if len(sizes) > 1 or ("sxm" in asked and told & {"pcie", "nvl"}):
-        return False
-    return asked - sizes - {"sxm", "nvidia", "tesla", "geforce"} <= told
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z]?\d+[a-z]*|[a-z]+", re.sub(r"sxm\d", "sxm", name.lower())))
 
 
 def _cpu_name() -> str:

@@ -1,14 +1,15 @@
 """What was observed. These types are the stored format: see docs/run-format.md."""
 
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 import msgspec
 
-from inferdyno.spec import Cell, Deployment, Slo, Task
+from inferdyno.spec import Cell, Cost, Deployment, Slo, Task
+from inferdyno.stats import Percentiles
 
 FORMAT = 1
 
-Command = Literal["run", "bench", "eval"]
+Command = Literal["run", "bench", "eval", "import"]
 Outcome = Literal["marked", "truncated", "unparsed", "failed"]
 
 
@@ -199,6 +200,8 @@ class CellRecord(Record, kw_only=True):
     unmeasured: StoredFile
     # Of the server's metrics and its GPUs, where there were any.
     readings: StoredFile | None = None
+    # Derived from the samples, which are read in its place whenever it does not fit.
+    summary: StoredFile | None = None
     # The cell that was measured in this one's place, whose files these are.
     shared_with: str | None = None
     # Prompt tokens that are chat template and nonce, by the server's count.
@@ -218,7 +221,7 @@ class CellRecord(Record, kw_only=True):
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.samples, self.unmeasured, *filter(None, [self.readings])]
+        return [self.samples, self.unmeasured, *filter(None, [self.readings, self.summary])]
 
 
 class AnswersRecord(Record, kw_only=True):
@@ -273,6 +276,7 @@ class Weights(Record, kw_only=True):
     sha256: str | None = None
 
 
+@final
 class LaunchRecord(Record, kw_only=True):
     """One start of an engine, or one connection to a URL, as observed."""
 
@@ -305,6 +309,51 @@ class LaunchRecord(Record, kw_only=True):
     served_model: str | None = None
 
 
+class Instance(Record, kw_only=True):
+    """A machine for rent."""
+
+    name: str
+    usd_per_hour: float
+    accelerator: str | None = None
+    accelerators: int | None = None
+    # The month in which the price held.
+    date: str | None = None
+    terms: str | None = None
+    source: str | None = None
+
+
+class ImportedCell(Record, kw_only=True, omit_defaults=True):
+    """Another tool's figures, under this one's definitions. None where it did not give one."""
+
+    cell: Cell
+    # The file that they were read from, and the line.
+    place: str
+    run_id: str | None = None
+    ok: int | None = None
+    failed: int | None = None
+    errors: dict[str, int] = {}
+    seconds: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    output_tokens_per_s: float | None = None
+    requests_per_s: float | None = None
+    input_tokens_per_s: float | None = None
+    figures: dict[str, Percentiles] = {}
+    checks: list[Check] = []
+
+
+class Origin(Record, kw_only=True):
+    """Where an imported deployment's figures come from."""
+
+    tool: str
+    # Whom to credit.
+    source: str | None = None
+    date: str | None = None
+    engine: str | None = None
+    # As its authors named them.
+    parameters: dict[str, str] = {}
+
+
 class DeploymentRecord(Record, kw_only=True):
     spec: Deployment
     # Planned and not yet measured. A search counts as one.
@@ -315,6 +364,8 @@ class DeploymentRecord(Record, kw_only=True):
     answers: list[AnswersRecord] = []
     # For each task that it has finished: a line an item, in the order of the labels.
     scores: dict[str, StoredFile] = {}
+    origin: Origin | None = None
+    imported: list[ImportedCell] = []
     error: str | None = None
 
 
@@ -328,6 +379,9 @@ class Manifest(Record, kw_only=True):
     slo: Slo
     baseline: str | None = None
     quality: QualityRecord | None = None
+    cost: Cost = Cost()
+    # The prices that its deployments name, and those of the user's own file.
+    prices: list[Instance] = []
     deployments: dict[str, DeploymentRecord]
     # Files of cells that were cut short and then measured again.
     set_aside: list[StoredFile] = []

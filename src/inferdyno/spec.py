@@ -172,6 +172,11 @@ class Cell(Spec, frozen=True, kw_only=True):
         return " ".join(filter(None, (self.workload, self.group, self.cache, self.load.label)))
 
     @property
+    def test(self) -> str:
+        """What its prompt groups have in common."""
+        return f"{self.workload} {self.cache} {self.load.label}"
+
+    @property
     def ttft_key(self) -> object:
         """Equal for cells that time the same first token: alone, the rest cannot affect it."""
         if not self.precision or self.load.concurrency != 1:
@@ -232,6 +237,8 @@ class Settings(Spec, frozen=True, kw_only=True):
 
 
 class Hardware(Spec, frozen=True, kw_only=True):
+    # A name in the price list, such as aws/p5.48xlarge.
+    instance: str | None = None
     accelerators: Accelerators | None = None
     # Their kind, such as h100.
     accelerator: str | None = None
@@ -247,6 +254,23 @@ class Hardware(Spec, frozen=True, kw_only=True):
 
 class Price(Spec, frozen=True, kw_only=True):
     usd_per_hour: Annotated[float, Meta(gt=0, le=1e6)]
+
+
+class ApiPrice(Spec, frozen=True, kw_only=True):
+    """Dollars a million tokens."""
+
+    input: Annotated[float, Meta(ge=0, le=1e6)]
+    output: Factor
+
+
+class Cost(Spec, frozen=True, kw_only=True):
+    # A CSV file that overrides and extends the built-in price list.
+    prices: str | None = None
+    # How much of its measured throughput a replica delivers, on average.
+    utilization: Annotated[float, Meta(ge=1e-4, le=1, extra={"share": True})] = 1.0
+    # As in 50/s, 2M requests/day or 9000 tokens/s.
+    demand: str | None = None
+    api_price: ApiPrice | None = None
 
 
 class Deployment(Spec, frozen=True, kw_only=True):
@@ -352,6 +376,7 @@ class Study(Spec, frozen=True, kw_only=True):
     baseline: str | None = None
     slo: Slo = {}
     quality: Quality | None = None
+    cost: Cost = Cost()
     seed: Seed = 0
     client: Client = Client()
     # Measure deployments at the same time, where each can have GPUs of its own.

@@ -1,7 +1,8 @@
 """Statistics that know nothing of language models."""
 
 import math
-from typing import Literal, TypeVar
+from statistics import NormalDist
+from typing import Any, Literal, TypeVar, final
 
 import msgspec
 import numpy as np
@@ -13,10 +14,22 @@ Number = TypeVar("Number", float, Values)
 _SMALL_SAMPLE_T = (12.706, 4.303, 3.182)
 # Without an interval, a smaller difference than this counts as noise.
 NOISE = 0.02
+PERCENTILES = ("p50", "p90", "p95", "p99")
+PERCENTILE_SHARES = np.array([0.5, 0.9, 0.95, 0.99])
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
-class Distribution(msgspec.Struct, frozen=True):
+class Percentiles(msgspec.Struct, frozen=True):
+    """As far as they are known: a published table gives only some."""
+
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+
+
+class Distribution(Percentiles, frozen=True):
     mean: float
     p50: float
     p90: float
@@ -24,6 +37,7 @@ class Distribution(msgspec.Struct, frozen=True):
     p99: float
 
 
+@final
 class Estimate(msgspec.Struct, frozen=True):
     """A positive figure with, where the samples allow one, its error and 95% interval."""
 
@@ -39,6 +53,7 @@ class Estimate(msgspec.Struct, frozen=True):
         return self.with_value(1 / self.value)
 
 
+@final
 class Ratio(msgspec.Struct, frozen=True):
     value: float
     interval: tuple[float, float] | None
@@ -49,18 +64,53 @@ class Ratio(msgspec.Struct, frozen=True):
         return "higher" if low > 1 else "lower" if high < 1 else "tie"
 
 
+def stands_out(ratio: Ratio, among: int) -> bool:
+    """Of many ratios some exclude 1 by chance, so the interval widens (Bonferroni's correction)."""
+    if ratio.interval is None:
+        return ratio.verdict != "tie"
+    widening = NormalDist().inv_cdf(1 - 0.025 / among) / NormalDist().inv_cdf(0.975)
+    return abs(math.log(ratio.value)) > widening * math.log(ratio.interval[1] / ratio.value)
+
+
 def lot_of(number: Number) -> Number:
     """A fixed draw from [0, 1) for each whole number, even over any run or stride of them."""
     return number * _GOLDEN_SECTION % 1
 
 
-def describe(values: NDArray[np.number]) -> Distribution | None:
-    """Mean and linearly interpolated percentiles. NaN marks a value that is undefined."""
-    if values.dtype.kind == "f":
-        values = values[~np.isnan(values)]
-    if not len(values):
+def in_order(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorted, without the NaNs that mark undefined values."""
+    ordered = np.sort(values)
+    return ordered[: ordered.searchsorted(np.nan)] if values.dtype.kind == "f" else ordered
+
+
+def quantiles(ordered: NDArray[Any], shares: Values) -> Values:
+    """Linearly interpolated, as by np.quantile, whose overhead is most of a small run's report."""
+    ranks = shares * (len(ordered) - 1)
+    below = ranks.astype(np.intp)
+    low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
+    between: Values = low + (high - low) * (ranks - below)
+    return between
+
+
+def describe(values: NDArray[Any]) -> Distribution | None:
+    return describe_ordered(in_order(values))
+
+
+def describe_ordered(ordered: NDArray[Any]) -> Distribution | None:
+    if not len(ordered):
         return None
-    return Distribution(float(values.mean()), *np.percentile(values, (50, 90, 95, 99)).tolist())
+    mean = float(ordered.sum(dtype=np.float64)) / len(ordered)
+    return Distribution(mean, *quantiles(ordered, PERCENTILE_SHARES).tolist())
+
+
+def pooled_quantiles(groups: list[list[float]], shares: Values) -> list[float]:
+    """Each group weighs the same. With groups of one size, these are the plain quantiles."""
+    values = np.concatenate(groups)
+    order = np.argsort(values)
+    weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in groups])[order]
+    centres = weights.cumsum() - weights / 2
+    wanted = centres[0] + shares * (centres[-1] - centres[0])
+    return list(np.interp(wanted, centres, values[order]).tolist())
 
 
 def t_95(degrees_of_freedom: int) -> float:

@@ -1,7 +1,7 @@
 """Did it run on the GPUs that are claimed, alone on them, and at their full clock?"""
 
+from inferdyno.catalog.accelerators import is_of_kind
 from inferdyno.checks.evidence import Evidence, Finding
-from inferdyno.host import is_of_kind
 from inferdyno.metrics.gpus import FEWEST_READINGS, GpuFigures, occupancy, serving_gpus
 
 # A bare context, such as a desktop's, takes less.

@@ -21,7 +21,7 @@ def answers(
 ) -> None:
     """List the items on which deployments differ, or which a lone one got wrong."""
     with exit_on_error(as_json):
-        from inferdyno.reporting.table import printable
+        from inferdyno.reporting.text import printable
 
         listing = inferdyno.answers(run, first, second, task=task)
         if as_json:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from inferdyno.cli import answers, bench, report, run, score, serve, suite, verify
+from inferdyno.cli import answers, bench, catalog, compare, report, run, score, serve, suite, verify
 from inferdyno.cli.eval import evaluate
+from inferdyno.cli.importing import import_runs
 from inferdyno.cli.shared import BAD_INPUT, print_json_error
 from inferdyno.version import VERSION
 
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run, "bench": bench.bench, "eval": evaluate, "report": report.report,
+    "compare": compare.compare, "import": import_runs, "catalog": catalog.catalog,
     "answers": answers.answers, "score": score.score, "verify": verify.verify,
     "suite": suite.suite, "serve": serve.serve,
 }  # fmt: skip

@@ -5,9 +5,14 @@ import typer
 
 import inferdyno
 from inferdyno.cli.shared import (
+    AcceleratorOption,
+    AcceleratorsOption,
     AsJson,
+    InstanceOption,
+    PricesOption,
     SloOption,
     Text,
+    UsdPerHour,
     exit_on_error,
     finish,
     option,
@@ -55,7 +60,11 @@ def bench(
     seed: Annotated[Text, option("N", "For prompts and arrivals.")] = None,
     tokenizer: Annotated[Text, option("ID|PATH", "For a server that sends no counts.")] = None,
     slo: SloOption = None,
-    usd_per_hour: Annotated[Text, option("PRICE", "What the server costs.")] = None,
+    usd_per_hour: UsdPerHour = None,
+    instance: InstanceOption = None,
+    accelerator: AcceleratorOption = None,
+    accelerators: AcceleratorsOption = None,
+    prices: PricesOption = None,
     api_key_env: Annotated[Text, option("NAME", "The variable that holds the key.")] = None,
     header: Annotated[list[str] | None, option("'NAME: VALUE'", "May be repeated.")] = None,
     extra_body: Annotated[Text, option("JSON", "More fields for each request.")] = None,

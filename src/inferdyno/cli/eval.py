@@ -52,7 +52,8 @@ def evaluate(
     del options["as_json"], options["header"]
     with exit_on_error(as_json):
         from inferdyno.cli.progress import progress_display
-        from inferdyno.reporting.terminal import print_quality
+        from inferdyno.reporting.forms.terminal import print_blocks
+        from inferdyno.reporting.sections.quality import quality
 
         options |= {
             "idle_timeout": with_unit(idle_timeout),
@@ -64,5 +65,5 @@ def evaluate(
         if as_json:
             print_json(result)
         else:
-            print_quality([*filter(None, [result.baseline]), result])
+            print_blocks(quality([*filter(None, [result.baseline]), result]))
     finish(result.ok, f"Answers: {result.folder}")

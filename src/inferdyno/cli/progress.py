@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from inferdyno.reporting.table import printable
+from inferdyno.reporting.text import printable
 from inferdyno.study.progress import OnProgress, Status
 
 _PLAIN_LINE_EVERY_S = 10.0

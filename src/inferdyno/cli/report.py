@@ -1,34 +1,71 @@
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import inferdyno
-from inferdyno.cli.shared import AsJson, SloOption, exit_on_error, finish, show, split_targets
+from inferdyno.cli.shared import (
+    AsJson,
+    PricesOption,
+    SloOption,
+    Text,
+    exit_on_error,
+    finish,
+    option,
+    show,
+    split_targets,
+)
+
+_FORMS = "Write .html, .md, .csv, .json or .parquet. May be repeated."
 
 
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="DIR...")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write .html or .json.")
+        list[Path] | None, typer.Option("--output", "-o", metavar="FILE", help=_FORMS)
     ] = None,
     slo: SloOption = None,
-    baseline: Annotated[
-        str | None,
-        typer.Option(metavar="NAME[@LEVEL]", help="What throughput multipliers are relative to."),
+    baseline: Annotated[Text, option("NAME[@LEVEL]", "What multipliers are relative to.")] = None,
+    price: Annotated[
+        list[str] | None,
+        option("[NAME=]USD|INSTANCE", "The hourly price of all deployments, or one."),
     ] = None,
+    prices: PricesOption = None,
+    utilization: Annotated[Text, option("60%", "Of the measured throughput, on average.")] = None,
+    demand: Annotated[Text, option("50/s", "Or 2M requests/day, or 9000 tokens/s.")] = None,
+    api_price: Annotated[Text, option("IN,OUT", "An API's dollars a million tokens.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the figures and the recommendation of stored runs."""
+    """Show the figures, costs and recommendation of stored runs."""
     with exit_on_error(as_json):
-        targets = None
-        if slo:
-            from inferdyno.study.reading import read_slo
+        from inferdyno.reporting.export import check_destination
+        from inferdyno.spec import Cost, Slo
+        from inferdyno.study.options import read_options
 
-            targets = read_slo(split_targets(slo))
-        result = inferdyno.report(runs, slo=targets, baseline=baseline)
-        if output:
-            inferdyno.save_report(result, output)
+        for path in output or ():
+            check_destination(path)
+        cost = read_options({"utilization": utilization, "api_price": api_price}, Cost)
+        result = inferdyno.report(
+            runs,
+            slo=read_options(split_targets(slo), Slo, "slo") if slo else None,
+            baseline=baseline,
+            price=dict(map(_read_price, price or ())),
+            prices=prices,
+            utilization=cost.utilization if utilization else None,
+            demand=demand,
+            api_price=cost.api_price,
+        )
+        for path in output or ():
+            inferdyno.save_report(result, path)
         if as_json or not output:
             show(result, as_json)
-    finish(result.ok, f"Report: {output}" if output else None)
+        elif result.unreadable:
+            typer.echo("\n".join(f"Left out: {cause}" for cause in result.unreadable), err=True)
+    finish(result.ok, f"Report: {', '.join(map(str, output))}" if output else None)
+
+
+def _read_price(text: str) -> tuple[str, float | str]:
+    name, _, price = text.rpartition("=")
+    dollars = re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", price.strip())
+    return name or "*", float(dollars[1]) if dollars else price

@@ -33,9 +33,9 @@ def serve(
     with exit_on_error(as_json=False, when_interrupted="stopped"):
         from inferdyno.serve import serve
         from inferdyno.spec import Settings
-        from inferdyno.study.reading import read_settings
+        from inferdyno.study.options import read_options
 
         written = {key: given[key] for key in Settings.__struct_fields__ if key in given}
-        settings = read_settings(written | {"speculation": ngram and {"ngram": ngram}})
+        settings = read_options(written | {"speculation": ngram and {"ngram": ngram}}, Settings)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         serve(model, settings, port=port, host=host, name=name, max_queue=max_queue, eager=eager)

@@ -30,6 +30,13 @@ def option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
+UsdPerHour = Annotated[Text, option("PRICE", "What the server costs.")]
+InstanceOption = Annotated[Text, option("NAME", "Or its instance: see `inferdyno catalog`.")]
+AcceleratorOption = Annotated[Text, option("KIND", "The server's, such as h100-sxm.")]
+AcceleratorsOption = Annotated[Text, option("N", "How many it uses. Default: the instance's.")]
+PricesOption = Annotated[Text, option("FILE", "Your own instance prices, as CSV.")]
+
+
 @contextmanager
 def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Iterator[None]:
     try:
@@ -51,17 +58,16 @@ def show(report: "Report", as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    from rich.console import Console
+    from inferdyno.reporting.document import for_terminal
+    from inferdyno.reporting.forms.terminal import print_blocks
 
-    from inferdyno.reporting.terminal import print_report
-
-    print_report(report, Console(highlight=False))
+    print_blocks(for_terminal(report))
 
 
 def print_json(value: object) -> None:
     from inferdyno.reporting.export import to_json
 
-    sys.stdout.buffer.write(to_json(value).encode())
+    sys.stdout.buffer.write(to_json(value))
 
 
 def finish(ok: bool, farewell: str | None = None) -> NoReturn:
@@ -108,7 +114,7 @@ def print_json_error(message: str) -> None:
 
 
 def _fail(message: str, status: int, as_json: bool) -> NoReturn:
-    from inferdyno.reporting.table import printable
+    from inferdyno.reporting.text import printable
 
     with suppress(OSError):  # After a hang-up there is no terminal to write to.
         print(f"inferdyno: {printable(message)}", file=sys.stderr)

@@ -1,41 +1,26 @@
-"""A deployment's figures on one workload as the load rises, with prompt groups pooled."""
+"""A deployment's figures on one workload as the load rises."""
 
 from collections import defaultdict
-from statistics import fmean
 
 import msgspec
 from msgspec.structs import replace
 
+from inferdyno.decision.points import Point, pool
 from inferdyno.decision.saturation import Level, find_knee, find_wall
-from inferdyno.results import CellResult
-from inferdyno.spec import Cache, Load
-from inferdyno.stats import Estimate, weighted_mean
-
-_CLIENT_CHECKS = ("load_reached", "client_kept_up")
-
-
-class Point(msgspec.Struct, frozen=True, kw_only=True):
-    load: Load
-    # All output tokens over all time, as if each group had sent the same number of requests.
-    output_tokens_per_s: Estimate | None
-    # The plain mean of the groups' rates, which short prompts dominate. For comparison only.
-    mean_of_groups_tokens_per_s: float | None
-    ttft_ms: Estimate | None
-    tpot_ms: Estimate | None
-    e2e_ms: Estimate | None
-    failed_share: float
-    # Eligible, within the targets and keeping up, in every group.
-    sustained: bool
-    client_limited: bool
-    # Throughput over the baseline's.
-    multiplier: float | None = None
+from inferdyno.decision.scenarios import number_scenarios
+from inferdyno.results.cells import CellResult
+from inferdyno.spec import Cache, Load, Shape
 
 
 class Curve(msgspec.Struct, frozen=True, kw_only=True):
     deployment: str
     workload: str
     cache: Cache
+    scenario: int
+    # Of its first prompt group.
+    shape: Shape
     groups: int
+    ranked: bool
     points: list[Point]
     # Labels of loads. Each is None if the sweep did not reach it.
     knee: str | None
@@ -51,13 +36,20 @@ def curves_of(cells: list[CellResult], baseline: str | None) -> list[Curve]:
         cell = result.cell
         key = result.deployment, cell.workload, cell.cache, cell.load.without_level()
         sweeps.setdefault(key, defaultdict(list))[cell.load.level].append(result)
-    curves = {key: _curve(levels) for key, levels in sweeps.items()}
+    whole = {key: trials for key, levels in sweeps.items() if (trials := _whole_trials(levels))}
+    scenarios = number_scenarios([trials[0] for trials in whole.values()])
+    curves = {key: _curve(whole[key], n) for key, n in zip(whole, scenarios, strict=True)}
     name, level = split_baseline(baseline, {result.deployment for result in cells})
     return [
         _relative_to(curve, curves.get((name or key[0], *key[1:])), level)
         for key, curve in curves.items()
-        if curve.points
     ]
+
+
+def ranked_points(curves: list[Curve]) -> list[Point]:
+    """Without diagnostics, unless there is nothing else."""
+    ranked = [curve for curve in curves if curve.ranked] or curves
+    return [point for curve in ranked for point in curve.points]
 
 
 def split_baseline(baseline: str | None, names: set[str]) -> tuple[str | None, float | None]:
@@ -67,64 +59,38 @@ def split_baseline(baseline: str | None, names: set[str]) -> tuple[str | None, f
     return name, float(level)
 
 
-def pool(groups: list[CellResult]) -> Point:
-    def mean(figure: str) -> Estimate | None:
-        estimates = [each.intervals.get(figure) for each in groups]
-        return (
-            weighted_mean([(1.0, each) for each in estimates if each]) if all(estimates) else None
-        )
-
-    rates = [each.intervals.get("output_tokens_per_s") for each in groups]
-    paces = [
-        (each.output_tokens / each.requests.ok, rate.inverse())
-        for each, rate in zip(groups, rates, strict=True)
-        if rate
-    ]
-    failed = sum(each.requests.failed for each in groups)
-    checks = [check for each in groups for check in each.checks if check.verdict == "fail"]
-    return Point(
-        load=groups[0].cell.load,
-        output_tokens_per_s=weighted_mean(paces).inverse() if all(rates) else None,
-        mean_of_groups_tokens_per_s=(
-            fmean(each.output_tokens_per_s or 0 for each in groups)
-            if groups[0].cell.group
-            else None
-        ),
-        ttft_ms=mean("ttft_ms"),
-        tpot_ms=mean("tpot_ms"),
-        e2e_ms=mean("e2e_ms"),
-        failed_share=failed / max(1, failed + sum(each.requests.ok for each in groups)),
-        sustained=all(each.sustained for each in groups),
-        client_limited=not failed and any(check.name in _CLIENT_CHECKS for check in checks),
-    )
-
-
-def _curve(levels: dict[float, list[CellResult]]) -> Curve:
-    first = next(iter(levels.values()))[0]
-    whole = [
+def _whole_trials(levels: dict[float, list[CellResult]]) -> list[list[CellResult]]:
+    """The levels at which every prompt group ran to its end."""
+    return [
         groups
         for _, groups in sorted(levels.items())
-        if len({each.cell.group for each in groups}) == first.cell.groups
-        and all(each.client for each in groups)
+        if len({each.cell.group for each in groups}) == groups[0].cell.groups
+        and all(each.client or each.source == "imported" for each in groups)
     ]
-    points = [pool(groups) for groups in whole]
-    labels = {point.load.level: point.load.label for point in points}
+
+
+def _curve(trials: list[list[CellResult]], scenario: int) -> Curve:
+    first, points = trials[0][0], [pool(groups, scenario) for groups in trials]
+    labels = {point.load.level: point.load.label for point in points if point.load.level}
     of_the_server = [
         Level(
             point.load.level,
             point.output_tokens_per_s.value if point.output_tokens_per_s else 0.0,
-            point.e2e_ms.value if point.e2e_ms else None,
+            point.latency("e2e_mean") or point.latency("e2e_p50") or point.latency("e2e_p95"),
             point.failed_share,
         )
         for point in points
-        if not point.client_limited
+        if not point.client_limited and (point.output_tokens_per_s or point.failed)
     ]
     sustained = [point.load.label for point in points if point.sustained and first.slo]
     return Curve(
         deployment=first.deployment,
         workload=first.cell.workload,
         cache=first.cell.cache,
+        scenario=scenario,
+        shape=first.cell.shape,
         groups=first.cell.groups,
+        ranked=any(groups[0].cell.ranked for groups in trials),
         points=points,
         knee=labels.get(find_knee(of_the_server) or 0),
         wall=labels.get(find_wall(of_the_server) or 0),

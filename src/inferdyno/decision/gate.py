@@ -1,5 +1,6 @@
 """Whether each deployment's answers are known to hold."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -7,10 +8,13 @@ import msgspec
 
 from inferdyno.decision.curves import split_baseline
 from inferdyno.quality.summary import TaskResult
-from inferdyno.results import DeploymentResult
+from inferdyno.records import Origin
+from inferdyno.results.deployments import DeploymentResult
 from inferdyno.spec import Deployment
 
-_LOSSY = ("fp8", "int8", "int4")
+_LOSSY = re.compile(r"fp[48]|int[48]|w[48]a|awq|gptq|q[2-8]_", re.IGNORECASE)
+# The names that publishers give to what changes a model's arithmetic.
+_NUMERIC = re.compile(r"dtype|quant|precision|weights|kv.?cache$", re.IGNORECASE)
 
 
 class Gate(msgspec.Struct, frozen=True):
@@ -21,17 +25,17 @@ class Gate(msgspec.Struct, frozen=True):
 
 def reference_among(deployments: Mapping[str, Deployment], baseline: str | None) -> str | None:
     """The study's baseline; else the first deployment that quantizes nothing; else the first."""
-    if (named := split_baseline(baseline, set(deployments))[0]) in deployments:
-        return named
-    return min(deployments, key=lambda name: bool(_quantized(deployments[name])), default=None)
+    quantizes = {name: bool(_quantized(spec, None)) for name, spec in deployments.items()}
+    return _reference(quantizes, baseline)
 
 
 def gates_of(
     deployments: list[DeploymentResult], results: list[TaskResult], baseline: str | None
 ) -> dict[str, Gate]:
-    specs = {each.name: each.spec for each in deployments}
+    by_name = {each.name: each for each in deployments}
+    quantizes = {each.name: bool(_quantized(each.spec, each.origin)) for each in deployments}
     named = next((each.quality_baseline for each in deployments if each.quality_baseline), None)
-    reference = named or reference_among(specs, baseline) or ""
+    reference = named or _reference(quantizes, baseline) or ""
     gates = {}
     for each in deployments:
         if each.quality_baseline == each.name:
@@ -39,8 +43,14 @@ def gates_of(
         elif each.quality_baseline:
             gates[each.name] = _gated(each, [r for r in results if r.deployment == each.name])
         else:
-            gates[each.name] = _ungated(each.spec, reference, specs[reference])
+            gates[each.name] = _ungated(each, by_name[reference])
     return gates
+
+
+def _reference(quantizes: dict[str, bool], baseline: str | None) -> str | None:
+    if (named := split_baseline(baseline, set(quantizes))[0]) in quantizes:
+        return named
+    return min(quantizes, key=quantizes.__getitem__, default=None)
 
 
 def _gated(deployment: DeploymentResult, results: list[TaskResult]) -> Gate:
@@ -59,19 +69,28 @@ def _gated(deployment: DeploymentResult, results: list[TaskResult]) -> Gate:
     return Gate("pass", f"its answers hold against {deployment.quality_baseline}'s")
 
 
-def _ungated(spec: Deployment, name: str, reference: Deployment) -> Gate:
-    ours, theirs = _numerics(spec), _numerics(reference)
-    if changed := [what for what in ours if ours[what] != theirs[what]]:
+def _ungated(deployment: DeploymentResult, reference: DeploymentResult) -> Gate:
+    ours, theirs, name = _numerics(deployment), _numerics(reference), reference.name
+    if changed := [what for what in ours | theirs if ours.get(what) != theirs.get(what)]:
         return Gate("unverified", f"it differs from {name} in {', '.join(changed)}, with no gate")
-    if quantized := _quantized(spec):
+    if quantized := _quantized(deployment.spec, deployment.origin):
         return Gate("unverified", f"it quantizes its {' and '.join(quantized)}, with no gate")
-    if spec is reference:
+    if deployment is reference:
         return Gate("baseline", "its answers were not checked")
     return Gate("unchanged", f"it has the weights, cache type and engine of {name}")
 
 
-def _numerics(spec: Deployment) -> dict[str, object]:
-    settings = spec.settings
+def _numerics(deployment: DeploymentResult) -> dict[str, object]:
+    spec, settings = deployment.spec, deployment.spec.settings
+    if origin := deployment.origin:
+        # A tool's result file does not say how its server was set up.
+        server = None if origin.tool == "table" else deployment.name
+        return {
+            "server": server,
+            "engine": origin.engine,
+            "weights": spec.model,
+            **_of_numerics(origin),
+        }
     return {
         "server": spec.url,
         "engine": None if spec.url else (spec.engine, spec.environment, spec.program, spec.command),
@@ -85,6 +104,11 @@ def _numerics(spec: Deployment) -> dict[str, object]:
     }
 
 
-def _quantized(spec: Deployment) -> list[str]:
+def _quantized(spec: Deployment, origin: Origin | None) -> list[str]:
     parts = {"weights": spec.settings.quantization, "cache": spec.settings.kv_cache}
-    return [part for part, kind in parts.items() if kind in _LOSSY]
+    given = _of_numerics(origin) if origin else parts
+    return [part for part, kind in given.items() if kind and _LOSSY.search(kind)]
+
+
+def _of_numerics(origin: Origin) -> dict[str, str]:
+    return {name: text for name, text in origin.parameters.items() if _NUMERIC.search(name)}

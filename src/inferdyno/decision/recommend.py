@@ -1,16 +1,26 @@
 """The recommendation, with its reasons."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from inferdyno.decision.caveats import caveats_on_field, caveats_on_pick, listed
+from inferdyno.decision.changes import Explanation, explain
+from inferdyno.decision.curves import Curve
 from inferdyno.decision.gate import Gate
-from inferdyno.decision.standing import Field, Standing, survey
-from inferdyno.results import CellResult, DeploymentResult
-from inferdyno.stats import NOISE, Estimate, Ratio, ratio
+from inferdyno.decision.picks import Pick, picks_of
+from inferdyno.decision.standing import Standing, survey
+from inferdyno.decision.traits import Traits, distinctive, traits_of
+from inferdyno.results.cells import CellResult
+from inferdyno.results.deployments import DeploymentResult
+from inferdyno.stats import Ratio
 
-_GATED = ("pass", "unverified")
+_MOST_EXPLAINED = 40
+_PREFERENCES = {
+    "quality": "it alone needs no further check of its answers",
+    "latency": "its answers come soonest",
+}
 
 
 class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,14 +30,21 @@ class Recommendation(msgspec.Struct, frozen=True, kw_only=True):
     unverified: list[str]
     basis: Literal["cost", "throughput"]
     headline: str
-    reasons: list[str]
+    picks: list[Pick]
+    # Of the comparison as a whole. Each pick has its own too.
     caveats: list[str]
     standings: list[Standing]
+    # What sets each of them apart from the others.
+    differs: dict[str, Traits]
+    explanations: list[Explanation]
     excluded: dict[str, str]
 
 
 def recommend(
-    deployments: list[DeploymentResult], cells: list[CellResult], gates: dict[str, Gate]
+    deployments: list[DeploymentResult],
+    cells: list[CellResult],
+    curves: list[Curve],
+    gates: dict[str, Gate],
 ) -> Recommendation:
     """The cheapest deployment that meets the targets and the gate; unpriced, the fastest."""
     barred = {
@@ -35,82 +52,72 @@ def recommend(
         for each in deployments
         if gates[each.name].status == "fail"
     }
-    field = survey(deployments, cells, barred)
-    priced = [each for each in field.standings if each.usd_per_million_output_tokens]
-    merit = _tokens_a_dollar if priced else _throughput
-    ranked = sorted(priced or field.standings, key=lambda each: -merit(each).value)
-    margins = {each.deployment: ratio(merit(ranked[0]), merit(each)) for each in ranked[1:]}
-    picks = [each.deployment for each in ranked[:1]]
-    picks += [name for name, margin in margins.items() if margin.verdict == "tie"]
+    field = survey(deployments, curves, barred)
+    by_cost = sorted(field.standings, key=lambda each: -(each.tokens_per_s_per_usd_an_hour or 0))
+    standings = {each.deployment: each for each in by_cost}
+    ranked = {each.name: each for each in deployments if each.name in standings}
+    unverified = {name for name in standings if gates[name].status == "unverified"}
     has_targets = any(cell.slo for cell in cells)
-
-    unverified = [
-        each.deployment for each in ranked if gates[each.deployment].status == "unverified"
+    picks = picks_of(field.standings, deployments, unverified)
+    picked = {pick.deployment for pick in picks}
+    picks = [
+        replace(
+            pick,
+            reasons=_reasons(pick, standings[pick.deployment], picked, gates, has_targets),
+            caveats=caveats_on_pick(ranked[pick.deployment], gates[pick.deployment], pick.role),
+        )
+        for pick in picks
     ]
-    marked = {name: f"{name} (quality unverified)" for name in unverified}
-
-    reasons = [_describe(each, has_targets) for each in ranked[:1]]
-    unit = "tokens a dollar" if priced else "throughput"
-    reasons += [_compare(picks[0], name, margin, unit) for name, margin in margins.items()]
-    if field.standings and field.standings[0].deployment not in picks:
-        leader = field.standings[0]
-        name = marked.get(leader.deployment, leader.deployment)
-        reasons.append(f"The highest throughput is that of {name}: {_speed(leader)}.")
-    reasons += [_on_quality(name, gates[name]) for name in picks if gates[name].status in _GATED]
-    safe = next((each.deployment for each in ranked if each.deployment not in unverified), None)
-    if safe and safe not in picks:
-        reasons.append(f"The best that needs no further check of its answers is {safe}.")
+    names = picks[0].deployments if picks else []
+    best = list(standings)[:_MOST_EXPLAINED]
     return Recommendation(
-        deployments=picks,
-        unverified=[name for name in picks if name in unverified],
-        basis="cost" if priced else "throughput",
-        headline=_headline(
-            [marked.get(name, name) for name in picks],
-            list(margins.values()),
-            bool(priced),
-            has_targets,
-        ),
-        reasons=reasons,
-        caveats=_caveats(field, deployments) if picks else [],
-        standings=[*ranked, *(each for each in field.standings if each not in ranked)],
+        deployments=names,
+        unverified=[name for name in names if name in unverified],
+        basis="cost" if picks and picks[0].role == "cheapest" else "throughput",
+        headline=_headline(picks[0], unverified, has_targets) if picks else "Nothing qualifies.",
+        picks=picks,
+        caveats=caveats_on_field(field, list(ranked.values()), cells) if picks else [],
+        standings=by_cost,
+        differs=distinctive({name: traits_of(each) for name, each in ranked.items()}),
+        explanations=explain([each for name, each in ranked.items() if name in best], field.points),
         excluded=field.excluded,
     )
 
 
-def _on_quality(name: str, gate: Gate) -> str:
-    outcome = "passes the quality gate" if gate.status == "pass" else "is unverified"
-    return f"{name} {outcome}: {gate.reason}."
-
-
-def _throughput(standing: Standing) -> Estimate:
-    return standing.output_tokens_per_s
-
-
-def _tokens_a_dollar(standing: Standing) -> Estimate:
-    assert standing.usd_per_million_output_tokens
-    return standing.output_tokens_per_s.with_value(1e6 / standing.usd_per_million_output_tokens)
-
-
-def _headline(picks: list[str], margins: list[Ratio], priced: bool, has_targets: bool) -> str:
-    if not picks:
-        return "Nothing qualifies."
+def _headline(pick: Pick, unverified: set[str], has_targets: bool) -> str:
+    names = [f"{n} (quality unverified)" if n in unverified else n for n in pick.deployments]
+    priced = pick.role == "cheapest"
     merit = "the lowest cost" if priced else "the highest throughput"
     merit += " within the latency targets" if has_targets else ""
-    if len(picks) > 1:
-        return f"A tie between {', '.join(picks[:-1])} and {picks[-1]} for {merit}."
-    if margins and margins[0].interval is None:
-        return f"{picks[0]} leads for {merit}, but on too few requests to tell."
-    if not margins:
-        return f"Ship {picks[0]}: the only {'priced ' if priced else ''}deployment that qualifies."
-    return f"Ship {picks[0]}: {merit}."
+    if pick.tied_with:
+        return f"A tie between {listed(names)} for {merit}."
+    if not pick.margins:
+        return f"Ship {names[0]}: the only {'priced ' if priced else ''}deployment that qualifies."
+    if next(iter(pick.margins.values())).interval is None:
+        return f"{names[0]} leads for {merit}, with no interval to tell by how much."
+    return f"Ship {names[0]}: {merit}."
 
 
-def _speed(standing: Standing) -> str:
-    return f"{standing.output_tokens_per_s.value:,.1f} output tokens/s"
+def _reasons(
+    pick: Pick, standing: Standing, picked: set[str], gates: dict[str, Gate], has_targets: bool
+) -> list[str]:
+    """It is set against the runner-up, and against the other picks."""
+    unit = "tokens a dollar" if pick.role == "cheapest" else "throughput"
+    rivals = [name for place, name in enumerate(pick.margins) if place == 0 or name in picked]
+    reasons = [_describe(standing, has_targets)]
+    reasons += [_compare(name, pick.margins[name], unit) for name in rivals]
+    if pick.preferred_for:
+        reasons.append(f"Of those that tie, {_PREFERENCES[pick.preferred_for]}.")
+    if (gate := gates[pick.deployment]).status == "pass":
+        reasons.append(f"It passes the quality gate: {gate.reason}.")
+    safe = next((name for name in pick.margins if gates[name].status != "unverified"), None)
+    if safe and gate.status == "unverified":
+        reasons.append(f"The best that needs no further check of its answers is {safe}.")
+    return reasons
 
 
 def _describe(standing: Standing, has_targets: bool) -> str:
-    text = f"{standing.deployment} gives {_speed(standing)}"
+    text = f"It gives {standing.output_tokens_per_s.value:,.1f} output tokens/s"
     if cost := standing.usd_per_million_output_tokens:
         text += f" at ${cost:,.{2 if cost >= 0.1 else 4}f} a million"
     text += ", within the targets" if has_targets else ""
@@ -118,46 +125,9 @@ def _describe(standing: Standing, has_targets: bool) -> str:
     return f"{text} ({over}{', '.join(standing.best_cells)})."
 
 
-def _compare(winner: str, other: str, margin: Ratio, unit: str) -> str:
+def _compare(other: str, margin: Ratio, unit: str) -> str:
+    doubt = "no interval"
     if margin.interval:
         doubt = f"95% interval {margin.interval[0]:.2f} to {margin.interval[1]:.2f}"
-    else:
-        doubt = f"too few requests for an interval, so cannot tell; under {NOISE:.0%} is a tie"
     ending = ", which does not tell them apart" if margin.verdict == "tie" else ""
-    return f"{winner} has {margin.value:.2f} times the {unit} of {other} ({doubt}){ending}."
-
-
-def _caveats(field: Field, deployments: list[DeploymentResult]) -> list[str]:
-    cells = field.cells
-
-    def names(where: Callable[[CellResult], bool]) -> str:
-        return ", ".join(dict.fromkeys(cell.deployment for cell in cells if where(cell)))
-
-    gated = any(each.quality_baseline for each in deployments)
-    caveats = [] if gated else ["Answer quality was not checked: there is no `quality` block."]
-    unpriced = [s.deployment for s in field.standings if not s.usd_per_million_output_tokens]
-    if len(unpriced) == len(field.standings):
-        caveats.append("No deployment that qualifies has a price, so cost played no part.")
-    elif unpriced:
-        caveats.append(f"Not ranked by cost, for want of a price: {', '.join(unpriced)}.")
-    if not any(cell.slo for cell in cells):
-        caveats.append("There are no latency targets (slo), so any latency was accepted.")
-    if doubtful := names(lambda cell: not cell.eligible and cell.deployment not in field.excluded):
-        caveats.append(f"Cells that failed a check were left out for: {doubtful}.")
-    if estimated := names(lambda cell: "tokens_estimated" in cell.warnings):
-        caveats.append(f"Token counts are the client's estimates for: {estimated}.")
-    if thin := names(lambda c: any(t.target.partition("_")[2] in c.too_few_for for t in c.slo)):
-        caveats.append(
-            f"Some targets were judged on too few requests for their percentile: {thin}."
-        )
-    if flattered := names(
-        lambda c: any(k.name == "natural_stop" and k.verdict == "warn" for k in c.checks)
-    ):
-        caveats.append(f"A forced length may flatter the speculation of: {flattered}.")
-    if random := [each.name for each in deployments if each.spec.settings.random_weights]:
-        caveats.append(f"The weights were random, so no answer is a real one: {', '.join(random)}.")
-    if crowded := names(lambda c: any(check.name == "host_unshared" for check in c.checks)):
-        caveats.append(f"Measured side by side, sharing the machine's CPUs: {crowded}.")
-    if field.left_out_cells:
-        caveats.append(f"{field.left_out_cells} cells that not every deployment ran were left out.")
-    return caveats
+    return f"It has {margin.value:.2f} times the {unit} of {other} ({doubt}){ending}."

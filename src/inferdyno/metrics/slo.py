@@ -1,6 +1,7 @@
 """Latency targets. They count from when a request was due, and a failure misses them."""
 
 import math
+from collections.abc import Mapping
 
 import msgspec
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from inferdyno.metrics import latency
 from inferdyno.metrics.columns import Columns, Mask
 from inferdyno.spec import Slo
-from inferdyno.stats import Values, describe
+from inferdyno.stats import PERCENTILES, Percentiles, Values, describe
 
 # Stands for a failed request's latency; interpolating with infinity would give NaN.
 _ENDLESS_MS = 1e100
@@ -43,6 +44,23 @@ def judge_targets(samples: Columns, slo: Slo) -> tuple[list[TargetResult], Mask]
         shown = measured if measured < math.sqrt(_ENDLESS_MS) else None
         results.append(TargetResult(target, limit_ms, shown, met))
     return results, good
+
+
+def judge_published(
+    figures: Mapping[str, Percentiles], slo: Slo, one_token: bool
+) -> list[TargetResult]:
+    """Where a percentile was not published, a higher one within the limit proves it."""
+    results = []
+    for target, limit_s in slo.items():
+        figure, _, statistic = target.partition("_")
+        known, limit_ms = figures.get(f"{figure}_ms"), limit_s * 1e3
+        higher = [] if statistic == "mean" else [name for name in PERCENTILES if name > statistic]
+        bounds = [getattr(known, name, None) for name in (statistic, *higher)]
+        met = any(each is not None and each <= limit_ms for each in bounds)
+        results.append(
+            TargetResult(target, limit_ms, bounds[0], met or (one_token and figure == "tpot"))
+        )
+    return results
 
 
 def _latencies(samples: Columns, figure: str) -> tuple[Values, Mask]:

@@ -3,6 +3,7 @@
 import dataclasses
 from functools import partial
 from statistics import fmean
+from typing import final
 
 import msgspec
 import numpy as np
@@ -10,13 +11,18 @@ import numpy as np
 from inferdyno.metrics import latency, traffic
 from inferdyno.metrics.columns import Columns, end_to_end
 from inferdyno.metrics.intervals import estimate_figures
+from inferdyno.metrics.sketch import Sketch, sketch_of
 from inferdyno.metrics.slo import TargetResult, judge_targets
 from inferdyno.spec import Cell, Slo
 from inferdyno.stats import (
+    PERCENTILES,
     Distribution,
     Estimate,
+    Percentiles,
     Values,
     describe,
+    describe_ordered,
+    in_order,
     means_agree,
     samples_for_percentile,
 )
@@ -24,10 +30,15 @@ from inferdyno.stats import (
 # Fewer requests than this share a caveat by chance: two tokens that met in one read, say.
 _NOTABLE_SHARE = 0.05
 _BUNDLED_CHUNKS_AN_ARRIVAL = 1.25
-_PERCENTILES = ("p50", "p90", "p95", "p99")
+_OF_THE_FIRST_TOKEN = ("ttft_ms", "prefill_tokens_per_s")
 
 
 class Requests(msgspec.Struct, frozen=True):
+    ok: int | None
+    failed: int | None
+
+
+class Counted(Requests, frozen=True):
     ok: int
     failed: int
 
@@ -45,47 +56,71 @@ class Part(msgspec.Struct, frozen=True):
     e2e_ms: Distribution | None
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
+class Figures(msgspec.Struct, frozen=True, kw_only=True):
     """Latencies and token counts are those of successful requests. Undefined is None."""
 
     requests: Requests
-    errors: dict[str, int]
-    error_messages: dict[str, str]
-    warnings: list[str]
+    errors: dict[str, int] = {}
+    error_messages: dict[str, str] = {}
+    warnings: list[str] = []
     # Answers that were meant to stop by themselves, and reached their limit.
+    truncated: int | None = None
+    seconds: float | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_per_s: float | None = None
+    output_tokens_per_s: float | None = None
+    requests_per_s: float | None = None
+    steady: traffic.Steady | None = None
+    ttft_ms: Percentiles | None = None
+    # More than the successful requests where cells share their TTFT.
+    ttft_requests: int | None = None
+    first_answer_ms: Distribution | None = None
+    tpot_ms: Percentiles | None = None
+    itl_ms: Percentiles | None = None
+    # Fewer than the successful requests where the client skimmed some streams.
+    itl_requests: int | None = None
+    e2e_ms: Percentiles | None = None
+    decode_tokens_per_s: Percentiles | None = None
+    prefill_tokens_per_s: Percentiles | None = None
+    connect_ms: Distribution | None = None
+    lateness_ms: Distribution | None = None
+    ttft_from_due_ms: Distribution | None = None
+    e2e_from_due_ms: Distribution | None = None
+    # Throughput and the mean latencies, each with its 95% interval where there can be one.
+    intervals: dict[str, Estimate] = {}
+    # The percentiles that there are too few requests to trust.
+    too_few_for: list[str] = []
+    # Of a mix, in the order written.
+    parts: list[Part] = []
+    achieved: traffic.Achieved | None = None
+    slo: list[TargetResult] = []
+    goodput: Goodput | None = None
+    # Left out of JSON.
+    sketch: Sketch | msgspec.UnsetType = msgspec.UNSET
+
+
+@final
+class Summary(Figures, frozen=True, kw_only=True):
+    """From samples, which leave less undefined than a published table does."""
+
+    requests: Counted
     truncated: int
     seconds: float
-    input_tokens: int | None
-    cached_tokens: int | None
     output_tokens: int
-    input_tokens_per_s: float | None
-    output_tokens_per_s: float | None
-    requests_per_s: float | None
-    steady: traffic.Steady | None
     ttft_ms: Distribution | None
-    # More than the successful requests where cells share their TTFT.
-    ttft_requests: int
-    first_answer_ms: Distribution | None
     tpot_ms: Distribution | None
     itl_ms: Distribution | None
-    # Fewer than the successful requests where the client skimmed some streams.
-    itl_requests: int
     e2e_ms: Distribution | None
     decode_tokens_per_s: Distribution | None
     prefill_tokens_per_s: Distribution | None
-    connect_ms: Distribution | None
-    lateness_ms: Distribution | None
-    ttft_from_due_ms: Distribution | None
-    e2e_from_due_ms: Distribution | None
-    # Throughput and the mean latencies, each with its 95% interval where there can be one.
-    intervals: dict[str, Estimate]
-    # The percentiles that there are too few requests to trust.
-    too_few_for: list[str]
-    # Of a mix, in the order written.
-    parts: list[Part]
     achieved: traffic.Achieved
-    slo: list[TargetResult]
-    goodput: Goodput | None
+    sketch: Sketch
+
+
+def too_few_for(requests: int) -> list[str]:
+    return [name for name in PERCENTILES if requests < samples_for_percentile(name)]
 
 
 def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
@@ -106,8 +141,13 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
     good_requests, good_tokens = int(good.sum()), int(samples.output_tokens[good].sum())
     ran_to_plan = not cell.precision or len(samples) == load.requests
     alone, open_loop = load.concurrency == 1, load.rate is not None
+    figures = {"ttft_ms": ttft, "tpot_ms": tpot, "e2e_ms": e2e, "decode_tokens_per_s": 1e3 / tpot}
+    if alone:
+        figures["prefill_tokens_per_s"] = latency.prefill_tokens_per_s(samples, cell.cache)
+    ordered = {name: in_order(values[ok]) for name, values in figures.items()}
+    described = {name: describe_ordered(values) for name, values in ordered.items()}
     return Summary(
-        requests=Requests(int(ok.sum()), int((~ok).sum())),
+        requests=Counted(int(ok.sum()), int((~ok).sum())),
         errors=dict(samples.tally.errors),
         error_messages=samples.tally.messages,
         warnings=sorted({*samples.tally.warnings, *_stream_warnings(samples)}),
@@ -120,23 +160,21 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         output_tokens_per_s=tokens_per_s,
         requests_per_s=per_second(int(ok.sum())),
         steady=traffic.steady_state(samples, load),
-        ttft_ms=of_successes(ttft),
-        ttft_requests=int((ok & ~np.isnan(ttft)).sum()),
+        ttft_ms=described["ttft_ms"],
+        ttft_requests=len(ordered["ttft_ms"]),
         first_answer_ms=of_successes(latency.first_answer_ms(samples)),
-        tpot_ms=of_successes(tpot),
+        tpot_ms=described["tpot_ms"],
         itl_ms=_in_ms(describe(latency.itl_us(samples))),
         itl_requests=int(latency.read_token_by_token(samples).sum()),
-        e2e_ms=of_successes(e2e),
-        decode_tokens_per_s=of_successes(1e3 / tpot),
-        prefill_tokens_per_s=(
-            of_successes(latency.prefill_tokens_per_s(samples, cell.cache)) if alone else None
-        ),
+        e2e_ms=described["e2e_ms"],
+        decode_tokens_per_s=described["decode_tokens_per_s"],
+        prefill_tokens_per_s=described.get("prefill_tokens_per_s"),
         connect_ms=describe(samples.connect_us / 1e3),
         lateness_ms=describe(latency.lateness_ms(samples)),
         ttft_from_due_ms=of_successes(latency.from_due_ms(samples, ttft)) if open_loop else None,
         e2e_from_due_ms=of_successes(latency.from_due_ms(samples, e2e)) if open_loop else None,
         intervals=estimate_figures(samples, wave, ran_to_plan),
-        too_few_for=[name for name in _PERCENTILES if ok.sum() < samples_for_percentile(name)],
+        too_few_for=too_few_for(int(ok.sum())),
         parts=[
             Part(int(own.sum()), *(describe(each[own]) for each in (ttft, tpot, e2e)))
             for own in (ok & (samples.part == number) for number in range(len(cell.shape.mix)))
@@ -148,6 +186,7 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
             if slo
             else None
         ),
+        sketch=sketch_of(samples, ordered, to_pool=bool(cell.group)),
     )
 
 
@@ -178,8 +217,10 @@ def with_shared_ttft(
         return own
     joined = end_to_end(ours + agreeing)
     pooled = summarize(dataclasses.replace(joined, repeat=0 * joined.repeat), cell, slo)
+    shared = {name: v for name, v in pooled.sketch.values.items() if name in _OF_THE_FIRST_TOKEN}
     return msgspec.structs.replace(
         own,
+        sketch=msgspec.structs.replace(own.sketch, values=own.sketch.values | shared),
         ttft_ms=pooled.ttft_ms,
         ttft_requests=pooled.ttft_requests,
         prefill_tokens_per_s=pooled.prefill_tokens_per_s,

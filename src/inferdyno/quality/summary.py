@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,7 +11,7 @@ from inferdyno.errors import DamagedRunError
 from inferdyno.quality.paired import share_interval
 from inferdyno.quality.tasks import TASKS
 from inferdyno.quality.verdict import Verdict, judge, paired_scores
-from inferdyno.records import Manifest, Score
+from inferdyno.records import Manifest, Score, TaskRecord
 from inferdyno.spec import Task
 from inferdyno.store.files import read_records
 
@@ -42,6 +43,28 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     gate: Verdict | None
 
 
+class Scored(NamedTuple):
+    """A deployment of the run whose manifest is at `path`."""
+
+    path: Path
+    manifest: Manifest
+    name: str
+
+    @property
+    def place(self) -> tuple[Path, str]:
+        return self.path.resolve(), self.name
+
+    @property
+    def tasks(self) -> dict[str, TaskRecord]:
+        """Those that it has scores for."""
+        quality, scores = self.manifest.quality, self.manifest.deployments[self.name].scores
+        return {name: quality.tasks[name] for name in scores} if quality else {}
+
+    def scores(self, task: str) -> list[Score]:
+        stored = self.manifest.deployments[self.name].scores[task]
+        return read_records(self.path.parent, stored, Score)
+
+
 def read_quality(
     folder: Path, manifest: Manifest, names: dict[str, str]
 ) -> tuple[list[TaskResult], list[str]]:
@@ -63,6 +86,18 @@ def read_quality(
                 gate = judge(pairs, names[baseline], kind, max_drop, record.available)
             results.append(_summarize(names[name], record.task, pairs, gate))
     return results, damage
+
+
+def judge_across_runs(baseline: Scored, other: Scored) -> dict[str, Verdict]:
+    """On the labelled tasks in which both were marked against the same labels."""
+    verdicts = {}
+    for name, record in baseline.tasks.items():
+        kind, theirs = TASKS[record.task.task], other.tasks.get(name)
+        if kind.marker and theirs and theirs.labels.sha256 == record.labels.sha256:
+            pairs = list(zip(other.scores(name), baseline.scores(name), strict=True))
+            max_drop = record.task.max_drop or 0.0
+            verdicts[name] = judge(pairs, "A", kind, max_drop, record.available)
+    return verdicts
 
 
 def _summarize(

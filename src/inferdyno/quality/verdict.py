@@ -1,6 +1,6 @@
 """A deployment's scores against its baseline's, item by item."""
 
-from typing import Literal
+from typing import Literal, final
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ REFUSALS = ("http_400", "http_413", "http_422")
 _LEAST_SKILL = 0.1
 
 
+@final
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Literal["pass", "fail", "inconclusive"]
     reason: str

@@ -16,9 +16,9 @@ _CUT_TOKEN = 12
 _decode = json.JSONDecoder().raw_decode
 
 
-def json_rows(path: Path) -> Iterator[Row]:
+def json_rows(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[Row]:
     with open_text(path) as file:
-        text = _Window(path, file)
+        text = _Window(path, file, longest)
         # In JSON Lines a bracket opens a row: a list of messages.
         in_array = text.peek() == "[" and not _has_a_row_a_line(path)
         if in_array:
@@ -39,9 +39,9 @@ def _has_a_row_a_line(path: Path) -> bool:
 
 
 class _Window:
-    def __init__(self, path: Path, file: TextIO) -> None:
+    def __init__(self, path: Path, file: TextIO, longest: int) -> None:
         self.line = 1
-        self._path, self._file = path, file
+        self._path, self._file, self._longest = path, file, longest
         self._text, self._at = "", 0
 
     def peek(self) -> str:
@@ -86,8 +86,8 @@ class _Window:
 
     def _read_more(self) -> bool:
         pending = len(self._text) - self._at
-        if pending > MAX_ROW_CHARACTERS:
-            limit = f"{MAX_ROW_CHARACTERS >> 20} MiB"
+        if pending > self._longest:
+            limit = f"{self._longest >> 20:,} MiB"
             raise InputError(f"{self._path}:{self.line}: one entry is over the limit of {limit}")
         if more := self._file.read(max(_READ_CHARACTERS, pending)):
             self._text, self._at = self._text[self._at :] + more, 0

@@ -1,11 +1,11 @@
 """CSV and its relatives, as spreadsheets save them."""
 
 import csv
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from inferdyno.errors import InputError
+from inferdyno.errors import InputError, suggest
 from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, column_name, open_text
 
 _SEPARATORS = ",;\t|"
@@ -37,6 +37,33 @@ def table_rows(path: Path, key_columns: Collection[str]) -> Iterator[Row]:
             if any(cells) and [column_name(cell[:80]) for cell in cells] != names:
                 row.value.update((n, cell) for n, cell in zip(names, cells, strict=False) if cell)
                 yield row
+
+
+def named_rows(
+    path: Path, columns: Mapping[str, Collection[str]], key: str, most: int
+) -> list[Row]:
+    """A table of known columns, each with its other spellings. Every row must have `key`."""
+    names = {
+        column_name(each): name for name, others in columns.items() for each in (name, *others)
+    }
+    keys = [each for each, name in names.items() if name == key]
+    rows: list[Row] = []
+    for row in table_rows(path, keys):
+        if len(rows) == most:
+            raise InputError(f"{path}: more than the limit of {most:,} rows")
+        if unknown := [each for each in row.value if each not in names]:
+            raise InputError(
+                f"{path}: unknown column '{unknown[0]}'; {suggest(unknown[0], columns)}"
+            )
+        cells = {names[each]: cell for each, cell in row.value.items()}
+        if len(cells) < len(row.value):
+            raise row.error("two columns mean the same")
+        if key not in cells:
+            raise row.error(f"the column `{key}` is empty")
+        rows.append(row._replace(value=cells))
+    if not rows:
+        raise InputError(f"{path}: no rows below the header")
+    return rows
 
 
 def _find_header(

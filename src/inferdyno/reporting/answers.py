@@ -9,7 +9,7 @@ from inferdyno.quality.scoring import read_answers, said_in
 from inferdyno.quality.tasks.agreement import all_text, text_drift
 from inferdyno.quality.verdict import paired_scores
 from inferdyno.records import Label, Manifest, Outcome, Score
-from inferdyno.results import find_gated_run
+from inferdyno.results.finding import find_gated_run
 from inferdyno.store.files import read_records
 from inferdyno.store.manifest import read_manifest
 

@@ -5,24 +5,27 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from inferdyno.decision.curves import Curve, curves_of, split_baseline
+from inferdyno.cost import usd_per_million_tokens
+from inferdyno.decision.curves import Curve, curves_of, ranked_points, split_baseline
+from inferdyno.decision.frontier import Frontier, frontiers_of
 from inferdyno.decision.gate import Gate, gates_of
+from inferdyno.decision.quotes import Quote, quotes_of
 from inferdyno.decision.recommend import Recommendation, recommend
+from inferdyno.decision.registry import Group, groups_of
 from inferdyno.errors import DamagedRunError, InputError, suggest
-from inferdyno.metrics.summary import Summary
 from inferdyno.quality.summary import TaskResult, read_quality
 from inferdyno.records import Manifest
-from inferdyno.results import (
-    CellResult,
-    DeploymentResult,
-    Paths,
-    deployment_results,
-    find_manifests,
-    read_cells,
-)
-from inferdyno.spec import Slo
+from inferdyno.reporting.pricing import Pricing
+from inferdyno.results.cells import CellResult, read_cells
+from inferdyno.results.deployments import DeploymentResult, deployment_results
+from inferdyno.results.finding import Paths, find_manifests
+from inferdyno.results.imported import imported_result
+from inferdyno.spec import ApiPrice, Cost, Slo
 from inferdyno.store.manifest import read_manifest
+
+Runs = list[tuple[Path, Manifest]]
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,22 +35,39 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     # True if no request, check, gate or deployment failed.
     ok: bool
     folders: list[str]
+    slo: Slo
+    cost: Cost
     # None for a lone bench or eval, where there is nothing to choose between.
     recommendation: Recommendation | None
     deployments: list[DeploymentResult]
     cells: list[CellResult]
     curves: list[Curve]
+    frontiers: list[Frontier]
+    groups: list[Group]
+    quotes: list[Quote]
     quality: list[TaskResult]
     gates: dict[str, Gate]
     # Why each run that could not be opened was left out.
     unreadable: list[str]
 
 
-def report(runs: Paths, *, slo: Slo | None = None, baseline: str | None = None) -> Report:
+def report(
+    runs: Paths,
+    *,
+    slo: Slo | None = None,
+    baseline: str | None = None,
+    price: Mapping[str, float | str] | float | str | None = None,
+    prices: str | Path | None = None,
+    utilization: float | None = None,
+    demand: str | None = None,
+    api_price: ApiPrice | None = None,
+) -> Report:
     """Rebuild the figures of stored runs from their samples, and compare their deployments.
 
     `slo` is in seconds. Without it, the strictest of the runs' own targets apply to all.
     `baseline` is a deployment, or `deployment@level`, for the throughput multipliers.
+    `price` is dollars an hour or an instance's name: for all deployments, or by their names.
+    The rest replace the keys of the study's `cost` block.
     """
     opened, unreadable = [], []
     for path in find_manifests(runs):
@@ -59,30 +79,41 @@ def report(runs: Paths, *, slo: Slo | None = None, baseline: str | None = None) 
         raise DamagedRunError("\n".join(unreadable))
     if slo is None:
         limits = [pair for _, manifest in opened for pair in manifest.slo.items()]
-        slo = {target: min(v for t, v in limits if t == target) for target, _ in limits}
-    return _build(opened, slo, {}, unreadable, baseline)
+        slo = {target: min(v for t, v in limits if t == target) for target in dict(limits)}
+    changes = {
+        "prices": prices,
+        "utilization": utilization,
+        "demand": demand,
+        "api_price": api_price,
+    }
+    pricing = Pricing([manifest for _, manifest in opened], changes, price)
+    return _build(opened, slo, pricing, unreadable, baseline)
 
 
-def report_on_run(folder: Path, manifest: Manifest, known: Mapping[str, Summary]) -> Report:
-    """`known` holds summaries that were just computed, by the path of their samples."""
-    return _build([(folder, manifest)], manifest.slo, known, [])
+def report_on_run(folder: Path, manifest: Manifest) -> Report:
+    return _build([(folder, manifest)], manifest.slo, Pricing([manifest], {}), [])
 
 
 def _build(
-    runs: list[tuple[Path, Manifest]],
+    runs: Runs,
     slo: Slo,
-    known: Mapping[str, Summary],
+    pricing: Pricing,
     unreadable: list[str],
     baseline: str | None = None,
 ) -> Report:
     deployments, timed, cells = [], [], []
     quality: list[TaskResult] = []
-    for (folder, manifest), distinct in zip(runs, _distinct_names(runs), strict=True):
-        names = dict(zip(manifest.deployments, distinct, strict=True))
-        deployments += (own := deployment_results(manifest, names))
+    run_ids = _run_ids([folder for folder, _ in runs])
+    names_by_run = _distinct_names(runs, run_ids)
+    pricing.check_names([name for names in names_by_run for name in names.values()])
+    for (folder, manifest), run, names in zip(runs, run_ids, names_by_run, strict=True):
+        own = deployment_results(manifest, names, run, pricing.list_for(manifest))
+        deployments += (own := [pricing.applied_to(each) for each in own])
         timed += [] if manifest.command == "eval" else own
-        for name, record in manifest.deployments.items():
-            cells += read_cells(folder, names[name], record.spec, record.cells, slo, known)
+        for deployment, record in zip(own, manifest.deployments.values(), strict=True):
+            results = read_cells(folder, deployment.name, record.spec, record.cells, slo)
+            results += [imported_result(each, deployment.name, slo) for each in record.imported]
+            cells += [_priced(each, deployment, pricing.cost) for each in results]
         scored, damage = read_quality(folder, manifest, names)
         quality, unreadable = quality + scored, unreadable + damage
     first, known_names = runs[0][1], {each.name for each in deployments}
@@ -91,34 +122,56 @@ def _build(
             f"--baseline: no deployment '{named}'; {suggest(named or '', known_names)}"
         )
     baseline = baseline or first.baseline if len(runs) == 1 else baseline
-    gates = gates_of(deployments, quality, baseline)
-    lone = len(runs) == 1 and first.command != "run"
+    gates, curves = gates_of(deployments, quality, baseline), curves_of(cells, baseline)
+    lone = len(deployments) == 1 and first.command != "run"
     failed = unreadable or any(d.error for d in deployments) or not all(c.eligible for c in cells)
     answered = len(quality) == sum(len(each.quality_tasks) for each in deployments)
     held = not any(each.failed or (each.gate and each.gate.verdict == "fail") for each in quality)
+    # A cheaper way to wrong answers is no offer.
+    sound = [each for each in timed if gates[each.name].status != "fail"]
+    sound_names = {each.name for each in sound}
     return Report(
-        name=first.name if len(runs) == 1 else f"{len(runs)} runs",
+        name=first.name if len(runs) == 1 else f"{len(runs):,} runs",
         ok=bool(cells or quality) and answered and held and not failed,
         folders=[str(folder) for folder, _ in runs],
-        recommendation=None if lone or not timed else recommend(timed, cells, gates),
+        slo=slo,
+        cost=pricing.cost,
+        recommendation=None if lone or not timed else recommend(timed, cells, curves, gates),
         deployments=deployments,
         cells=cells,
-        curves=curves_of(cells, baseline),
+        curves=curves,
+        frontiers=frontiers_of(
+            [p for p in ranked_points(curves) if p.deployment in sound_names], slo
+        ),
+        groups=groups_of(timed, curves, slo),
+        quotes=quotes_of(sound, curves, pricing.offers, pricing.cost),
         quality=quality,
         gates=gates,
         unreadable=unreadable,
     )
 
 
-def _distinct_names(runs: list[tuple[Path, Manifest]]) -> list[list[str]]:
+def _priced(result: CellResult, deployment: DeploymentResult, cost: Cost) -> CellResult:
+    usd = usd_per_million_tokens(deployment.tariff, result.output_tokens_per_s, cost)
+    return replace(result, usd_per_million_output_tokens=usd)
+
+
+def _run_ids(folders: list[Path]) -> list[str]:
+    """Each folder's name, with its parent's where that tells two apart."""
+    paths = [folder.resolve() for folder in folders]
+    uses = Counter(path.name for path in set(paths))
+    return [f"{path.parent.name}/" * (uses[path.name] > 1) + path.name for path in paths]
+
+
+def _distinct_names(runs: Runs, run_ids: list[str]) -> list[dict[str, str]]:
     """Where runs share a deployment's name, their folders tell them apart."""
     uses = Counter(name for _, manifest in runs for name in manifest.deployments)
     taken: Counter[str] = Counter()
-    names: list[list[str]] = []
-    for folder, manifest in runs:
-        names.append([])
+    names: list[dict[str, str]] = []
+    for (_, manifest), run in zip(runs, run_ids, strict=True):
+        names.append({})
         for name in manifest.deployments:
-            full = f"{folder.resolve().name}/{name}" if uses[name] > 1 else name
+            full = f"{run}/{name}" if uses[name] > 1 else name
             taken[full] += 1
-            names[-1].append(full if taken[full] == 1 else f"{full} ({taken[full]})")
+            names[-1][name] = full if taken[full] == 1 else f"{full} ({taken[full]})"
     return names

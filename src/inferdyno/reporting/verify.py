@@ -10,8 +10,9 @@ from inferdyno.checks import CUT_SHORT
 from inferdyno.checks.delivery import missing_requests
 from inferdyno.errors import DamagedRunError
 from inferdyno.records import CellRecord, Manifest, StoredFile
-from inferdyno.results import Paths, deployment_results, find_manifests
-from inferdyno.store.files import read_blocks, read_samples
+from inferdyno.results.deployments import why_unfinished
+from inferdyno.results.finding import Paths, find_manifests
+from inferdyno.store.files import check_seal, read_samples
 from inferdyno.store.manifest import MANIFEST, read_manifest
 
 
@@ -31,21 +32,23 @@ def verify(runs: Paths) -> Verification:
         except DamagedRunError as error:
             problems.append(str(error))
             continue
-        cells += sum(len(record.cells) for record in manifest.deployments.values())
+        cells += sum(len(r.cells) + len(r.imported) for r in manifest.deployments.values())
         problems += [f"{path.parent}: {each}" for each in _problems_of(path.parent, manifest)]
         problems += _damage_to_earlier_results(path)
     return Verification(ok=not problems, runs=len(manifests), cells=cells, problems=problems)
 
 
 def _problems_of(folder: Path, manifest: Manifest) -> Iterator[str]:
-    if not any(record.cells or record.answers for record in manifest.deployments.values()):
+    if not any(r.cells or r.answers or r.imported for r in manifest.deployments.values()):
         yield "nothing was measured"
     tasks = manifest.quality.tasks if manifest.quality else {}
     yield from _damage(folder, [each.labels for each in tasks.values()])
-    for result in deployment_results(manifest, {name: name for name in manifest.deployments}):
-        name, record = result.name, manifest.deployments[result.name]
-        if result.error:
-            yield f"{name}: {result.error.splitlines()[0]}"
+    for name, record in manifest.deployments.items():
+        for each in record.imported:
+            failed = [check for check in each.checks if check.verdict == "fail"]
+            yield from (f"{name}, {each.cell.label}: {c.name}: {c.reason}" for c in failed)
+        if error := why_unfinished(record):
+            yield f"{name}: {error.splitlines()[0]}"
         elif unscored := [task for task in tasks if task not in record.scores]:
             yield f"{name}: it has no scores for {', '.join(unscored)}"
         yield from _damage(folder, [*(a.file for a in record.answers), *record.scores.values()])
@@ -71,8 +74,7 @@ def _damage_to_earlier_results(path: Path) -> Iterator[str]:
 def _damage(folder: Path, files: list[StoredFile]) -> Iterator[str]:
     for stored in files:
         try:
-            for _ in read_blocks(folder, stored):
-                pass
+            check_seal(folder, stored)
         except DamagedRunError as error:
             yield str(error)
 

@@ -66,6 +66,11 @@ def read_blocks(folder: Path, stored: StoredFile) -> Iterator[bytes]:
         raise DamagedRunError(f"{stored.path} does not match its checksum")
 
 
+def check_seal(folder: Path, stored: StoredFile) -> None:
+    for _ in read_blocks(folder, stored):
+        pass
+
+
 def read_samples(folder: Path, stored: StoredFile) -> Iterator[list[Sample]]:
     """In batches, so that a million samples are never in memory as objects."""
     for block in read_blocks(folder, stored):

@@ -88,6 +88,10 @@ def bench(
     warmup: int | None = None,
     slo: Mapping[str, float | str] | None = None,
     usd_per_hour: float | None = None,
+    instance: str | None = None,
+    accelerator: str | None = None,
+    accelerators: int | None = None,
+    prices: str | Path | None = None,
     api_key_env: str | None = None,
     headers: Mapping[str, str] | None = None,
     extra_body: Mapping[str, Any] | None = None,
@@ -135,12 +139,17 @@ def bench(
     deployment = {
         "url": url or " ", "model": model, "tokenizer": tokenizer, "api_key_env": api_key_env,
         "headers": headers, "extra_body": extra_body, "ca_bundle": ca_bundle,
-        "metrics_url": metrics_url, "hardware": {"dcgm": dcgm, "gpus": gpus},
+        "metrics_url": metrics_url,
+        "hardware": {
+            "dcgm": dcgm, "gpus": gpus, "instance": instance, "accelerator": accelerator,
+            "accelerators": accelerators,
+        },
         "price": None if usd_per_hour is None else {"usd_per_hour": usd_per_hour},
     }  # fmt: skip
     written = work | {
         "name": "bench", "slo": slo, "seed": seed, "scale": scale, "scale_load": scale_load,
         "precision": precision, "budget": budget, "deployments": {"endpoint": deployment},
+        "cost": {"prices": prices},
         "client": {
             "idle_timeout": idle_timeout, "workers": workers, "ray": ray,
             "sample_every": sample_every,

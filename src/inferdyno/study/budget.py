@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from inferdyno.cost import Tariff
 from inferdyno.errors import InferdynoError
-from inferdyno.spec import Budget, Price
+from inferdyno.spec import Budget
 
 
 class BudgetSpentError(InferdynoError):
@@ -21,7 +22,7 @@ class _Rental:
 
 
 class Meter:
-    """A deployment costs its price from the start of its launch until it has stopped."""
+    """A deployment costs its whole instance, from the start of its launch until it has stopped."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -29,9 +30,9 @@ class Meter:
         self._rentals: list[_Rental] = []
 
     @contextmanager
-    def spending(self, price: Price | None) -> Iterator[None]:
+    def spending(self, tariff: Tariff | None) -> Iterator[None]:
         self.check()
-        rental = _Rental(price.usd_per_hour if price else 0.0, time.monotonic())
+        rental = _Rental(tariff.instance.usd_per_hour if tariff else 0.0, time.monotonic())
         self._rentals.append(rental)
         try:
             yield

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from inferdyno.errors import suggest
-from inferdyno.spec import SharedPrefix, Spread, Task
+from inferdyno.spec import ApiPrice, SharedPrefix, Spread, Task
 from inferdyno.study.tree import Keys, Node, key_name
 
 _SECONDS = {
@@ -90,6 +90,8 @@ class Converter:
     def _struct(self, node: Node, kind: type[msgspec.Struct], keys: Keys) -> Any:
         if kind is SharedPrefix and not isinstance(node.value, dict):
             node = Node({"share": node})
+        if kind is ApiPrice and not isinstance(node.value, dict):
+            node = Node(dict(zip(("input", "output"), _pair(node), strict=True)))
         if kind is Task and not isinstance(node.value, dict):
             node = Node({"task": node})
         fields = {each.name: each for each in msgspec.structs.fields(kind)}
@@ -145,6 +147,12 @@ def _items(node: Node, split: bool) -> list[Node]:
         raise _MistakeError("a comma separates values here; write 1024, not 1,024")
     if split and not items:
         raise _MistakeError("the list is empty")
+    return items
+
+
+def _pair(node: Node) -> list[Node]:
+    if len(items := _items(node, split=True)) != 2:
+        raise _MistakeError("expected dollars a million input and output tokens, as in 0.10,0.40")
     return items
 
 

@@ -15,7 +15,7 @@ from inferdyno.quality.tasks import TASKS
 from inferdyno.records import Label, Manifest, TaskRecord
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report, report_on_run
-from inferdyno.results import find_gated_run
+from inferdyno.results.finding import find_gated_run
 from inferdyno.spec import Api, Task
 from inferdyno.store.files import read_records
 from inferdyno.store.folder import REPORT, RunFolder, hold_folder
@@ -129,7 +129,7 @@ def score(
         if msgspec.json.encode(manifest) != before:
             folder.keep_earlier_result()
             folder.save(manifest)
-        report = report_on_run(folder.path, manifest, {})
+        report = report_on_run(folder.path, manifest)
         if manifest.command == "run":
             save_report(report, folder.path / REPORT)
         return report

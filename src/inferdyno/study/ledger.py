@@ -16,7 +16,8 @@ from inferdyno.metrics.gpus import gpu_figures, occupancy
 from inferdyno.metrics.server import server_figures
 from inferdyno.metrics.summary import Summary, summarize
 from inferdyno.records import CellRecord, Manifest, SkippedCell
-from inferdyno.results import read_cells
+from inferdyno.results.cells import read_cells
+from inferdyno.results.summaries import keep_summary
 from inferdyno.spec import Cell, Study
 from inferdyno.store.files import read_readings, read_samples
 from inferdyno.store.folder import RunFolder
@@ -33,8 +34,7 @@ class Ledger:
         self, study: Study, name: str, plan: dict[str, Cell], folder: RunFolder, manifest: Manifest
     ) -> None:
         self.name, self.record = name, manifest.deployments[name]
-        # By the path of their samples, so that the report need not read them again.
-        self.summaries: dict[str, Summary] = {}
+        self.latest: Summary | None = None
         self._study, self._plan, self._folder, self._manifest = study, plan, folder, manifest
         self.pending = {key: cell for key, cell in plan.items() if self.next_cell(key)}
         self.record.cells_left = len(self.pending)
@@ -59,7 +59,7 @@ class Ledger:
             return None if stored else planned
         path, spec, slo = self._folder.path, self.record.spec, self._study.slo
         trials = []
-        for result in read_cells(path, self.name, spec, stored, slo, self.summaries):
+        for result in read_cells(path, self.name, spec, stored, slo):
             pressures = [t.measured_ms / t.limit_ms for t in result.slo if t.measured_ms]
             trials.append(
                 Trial(result.cell.load.level, result.sustained, max(pressures, default=None))
@@ -106,7 +106,7 @@ class Ledger:
             client = session.measure(record, samples, unmeasured, readings)
         record.beside = sorted(self._company)
         columns = to_columns(read_samples(folder.path, record.samples))
-        summary = self.summaries[record.samples.path] = summarize(columns, cell, self._study.slo)
+        summary = self.latest = summarize(columns, cell, self._study.slo)
         check_alive(DYING_S if summary.requests.failed or record.healthy_after is False else 0)
         taken = [read_readings(folder.path, record.readings)]
         record.checks = run_checks(
@@ -115,6 +115,7 @@ class Ledger:
                 server_figures(taken), gpu_figures(taken, occupancy(summary)),
             )
         )  # fmt: skip
+        record.summary = keep_summary(folder, summary)
         record.client, record.finished, record.successes = client, True, summary.requests.ok
         folder.save(self._manifest)
 

@@ -9,10 +9,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from inferdyno.catalog.prices import price_list
+from inferdyno.cost import on_instance
 from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
-from inferdyno.spec import Deployment, Quality, Settings, Shape, Slo, Study, Suite, Task, Workload
+from inferdyno.spec import Deployment, Quality, Settings, Shape, Study, Suite, Task, Workload
 from inferdyno.study.convert import Converter, Problem
 from inferdyno.study.inherit import apply_extends, hand_down_keys
 from inferdyno.study.matrix import expand_matrices
@@ -49,6 +51,7 @@ def check_study(root: Node, folder: Path, locate: Locate) -> Study:
     study: Study | None = converter.convert(root, Study)
     problems = converter.problems
     if study:
+        study = _with_instances(study, folder, problems)
         unreadable = [problem.keys[:2] for problem in problems]
         deployments = {n: _complete(d, study, folder) for n, d in study.deployments.items() if d}
         workloads = {n: _with_paths(w, folder) for n, w in study.workloads.items() if w}
@@ -63,23 +66,6 @@ def check_study(root: Node, folder: Path, locate: Locate) -> Study:
     if problems or study is None:
         raise InputError(_list(problems, root, locate))
     return study
-
-
-def read_slo(slo: object) -> Slo:
-    converter = Converter()
-    targets: Slo = converter.convert(tree_of(slo), Slo)
-    if converter.problems:
-        raise InputError(f"--slo: {converter.problems[0].cause}")
-    return targets
-
-
-def read_settings(options: object) -> Settings:
-    """From the options of a command."""
-    converter = Converter()
-    settings: Settings = converter.convert(tree_of(options), Settings)
-    for problem in converter.problems:
-        raise InputError(f"--{str(problem.keys[-1]).replace('_', '-')}: {problem.cause}")
-    return settings
 
 
 def read_task(written: object, option_of: Callable[[Keys], str]) -> Task:
@@ -101,6 +87,22 @@ def _within(keys: Keys, parts: list[Keys]) -> bool:
 
 def _place_in(path: Path, keys: Keys, line: int | None) -> str:
     return f"{path}:{line or 1}" + (f": {dotted(keys)}" if keys else "")
+
+
+def _with_instances(study: Study, folder: Path, problems: list[Problem]) -> Study:
+    cost = replace(study.cost, prices=_path(folder, study.cost.prices, always=True))
+    deployments = {name: each for name, each in study.deployments.items() if each}
+    try:
+        prices = price_list(cost.prices)
+    except InputError as error:
+        problems.append(Problem(("cost", "prices"), str(error)))
+        return study
+    for name, each in deployments.items():
+        try:
+            deployments[name] = on_instance(each, prices, launched=not each.url)
+        except InputError as error:
+            problems.append(Problem(("deployments", name, "hardware", "instance"), str(error)))
+    return replace(study, cost=cost, deployments=deployments)
 
 
 def _with_suite(study: Study, folder: Path, problems: list[Problem]) -> Study:
@@ -197,7 +199,8 @@ def _complete_settings(deployment: Deployment, engine: str | None, folder: Path)
         settings = replace(settings, tensor_parallel=settings.tensor_parallel or count)
     # Told so, an engine fails where it would otherwise fall back on the CPU.
     if (hardware.count or hardware.accelerator) and "device" in takes:
-        settings = replace(settings, device=settings.device or "cuda")
+        device = "tpu" if "tpu" in (hardware.accelerator or "").lower() else "cuda"
+        settings = replace(settings, device=settings.device or device)
     if speculation := settings.speculation:
         located = replace(speculation, draft=_path(folder, speculation.draft))
         settings = replace(settings, speculation=located)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from inferdyno.catalog.prices import prices_to_store
 from inferdyno.checks import is_eligible
 from inferdyno.engines import ENGINES
 from inferdyno.errors import DamagedRunError, InputError
@@ -70,14 +71,17 @@ def open_manifest(
         for name, deployment in study.deployments.items()
     }
     wanted = [(name, record.spec, list(plan[name])) for name, record in records.items()]
+    prices = prices_to_store(study.deployments.values(), study.cost.prices)
     manifest = Manifest(
         command=command,
         name=study.name,
         created=timestamp(),
-        study_fingerprint=_digest([study.slo, study.baseline, quality, wanted]),
+        study_fingerprint=_digest([study.slo, study.baseline, quality, wanted, study.cost, prices]),
         slo=study.slo,
         baseline=study.baseline,
         quality=quality,
+        cost=study.cost,
+        prices=prices,
         deployments=records,
     )
     try:
@@ -149,6 +153,7 @@ def _identity(deployment: Deployment) -> list[object]:
         env=expand_variables(deployment.env),
         headers={name: value for name, value in headers.items() if not names_a_secret(name)},
         price=None,
+        hardware=replace(deployment.hardware, instance=None),
         api_key_env=None,
         confine=None,
         start_timeout=1.0,

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from inferdyno.catalog.prices import by_name
+from inferdyno.cost import tariff_of
 from inferdyno.engines import ENGINES
 from inferdyno.errors import DeploymentError, InputError
 from inferdyno.host import observe_host
@@ -74,8 +76,7 @@ def run_study(
                 for name, deployment in deployments.items():
                     runner.run_deployment(name, choose_gpus(deployment, []) or [])
         folder.save(manifest)
-        known = {path: s for each in ledgers.values() for path, s in each.summaries.items()}
-        return report_on_run(out, manifest, known)
+        return report_on_run(out, manifest)
 
 
 @dataclass
@@ -96,8 +97,9 @@ class _Runner:
     def run_deployment(self, name: str, gpus: list[Gpu]) -> None:
         ledger, deployment = self.ledgers[name], self.study.deployments[name]
         record, lane = ledger.record, self.tracker.begin_deployment(name)
+        tariff = tariff_of(deployment, by_name(self.manifest.prices))
         try:
-            with self.meter.spending(deployment.price), self._session(lane, gpus) as up:
+            with self.meter.spending(tariff), self._session(lane, gpus) as up:
                 self._measure_cells(ledger, lane, *up)
                 # Last, so that its prompts are in no cache while anything is timed.
                 self.exams[name].sit(up[0], lane, up[1].check_alive)
@@ -184,7 +186,7 @@ class _Runner:
         if self.deadline is None or not ledger.record.cells:
             return False
         last = ledger.record.cells[-1]
-        e2e_ms = ledger.summaries[last.samples.path].e2e_ms
+        e2e_ms = ledger.latest and ledger.latest.e2e_ms
         if e2e_ms is None:
             return True
         # At worst the server takes requests one by one, and the last wave drains that slowly.

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
+from inferdyno.cost import read_demand
 from inferdyno.decision.curves import split_baseline
 from inferdyno.engines import ENGINES, UNKNOWN
 from inferdyno.engines.dialect import RESERVED_FIELDS
@@ -69,8 +70,11 @@ def _study_faults(study: Study) -> Faults:
         yield "deployments", "there must be at least one"
     if study.client.ray and any(each.confine for each in study.deployments.values()):
         yield "client.ray", "its workers cannot enter the network of an engine that is confined"
-    if study.budget.usd and (unpriced := [n for n, d in study.deployments.items() if not d.price]):
+    unpriced = [n for n, d in study.deployments.items() if not (d.price or d.hardware.instance)]
+    if study.budget.usd and unpriced:
         yield "budget.usd", f"a budget in dollars needs a price for {', '.join(unpriced)}"
+    if demand := study.cost.demand:
+        yield from refusal("cost.demand", lambda: read_demand(demand))
     name = split_baseline(study.baseline, set(study.deployments))[0]
     if name and name not in study.deployments:
         yield "baseline", f"no deployment '{name}'; {suggest(name, study.deployments)}"

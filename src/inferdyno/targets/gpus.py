@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 
+from inferdyno.catalog.accelerators import is_of_kind
 from inferdyno.engines.protocol import Objection
 from inferdyno.evidence.nvml import local_gpus, processes_on
-from inferdyno.host import is_of_kind
 from inferdyno.records import Gpu
 from inferdyno.spec import Deployment
 

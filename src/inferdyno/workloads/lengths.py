@@ -4,10 +4,11 @@ import hashlib
 import math
 from statistics import NormalDist
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from inferdyno.spec import MAX_TOKENS, Length, Spread
+from inferdyno.spec import MAX_TOKENS, Length, Shape, Spread
 
+_NEARLY = 1.05
 _NORMAL = NormalDist()
 
 
@@ -29,6 +30,20 @@ def usual_length(length: Length) -> int:
     if isinstance(length, int):
         return length
     return length.mean or ((length.min or 1) + (length.max or 1)) // 2
+
+
+def are_nearly_the_same(ours: Shape, theirs: Shape) -> bool:
+    """Other tools report the mean length that they reached, and not the one that was asked for."""
+
+    def are_near(a: Length | None, b: Length | None) -> bool:
+        return 1 / _NEARLY <= usual_length(a) / usual_length(b) <= _NEARLY if a and b else a == b
+
+    lengths = {"input_tokens": ours.input_tokens, "output_tokens": ours.output_tokens}
+    return (
+        are_near(ours.input_tokens, theirs.input_tokens)
+        and are_near(ours.output_tokens, theirs.output_tokens)
+        and replace(theirs, api=ours.api, **lengths) == ours
+    )
 
 
 def scale_length(length: Length, factor: float) -> Length:

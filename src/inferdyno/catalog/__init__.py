@@ -1,0 +1,1 @@
+"""Accelerators and instance prices, as data."""

@@ -1,0 +1,73 @@
+"""Which parts a report has, and in what order."""
+
+from inferdyno.reporting.blocks import Block, Section, without_empty
+from inferdyno.reporting.model import Report
+from inferdyno.reporting.sections import advice, checks, evidence, quality, scaling
+from inferdyno.reporting.sections.cells import cell_tables
+from inferdyno.reporting.sections.charts import charts
+from inferdyno.reporting.sections.costs import costs
+from inferdyno.reporting.sections.method import method
+from inferdyno.reporting.sections.registry import is_registry, registry
+from inferdyno.reporting.sections.timings import timings
+from inferdyno.spec import Cost
+
+# Past this, the registry stands in for every table and chart of single deployments.
+_MOST_DEPLOYMENTS_IN_FULL = 60
+
+
+def whole(report: Report, drawn: bool) -> list[Block]:
+    """For a reader who starts at the top: the recommendation comes first."""
+    in_full = _is_shown_in_full(report)
+    ranking = [advice.ranking(report), advice.alone(report)]
+    answers = quality.quality(report.quality)
+    proof: list[Block] = [checks.notes(report), checks.tally(report.cells)]
+    sections = [
+        advice.recommendation(report),
+        checks.failures(report, brief=True),
+        Section("Ranking", without_empty(ranking), anchor="ranking"),
+        registry(report, drawn) if is_registry(report) or not in_full else None,
+        charts(report) if drawn and in_full else None,
+        advice.changes(report.recommendation),
+        Section("Cost", costs(report), anchor="cost"),
+        Section("Quality", answers, anchor="quality"),
+        timings(report) if in_full else None,
+        scaling.scaling_lines(report.curves) if in_full and not drawn else None,
+        checks.each_cell(report) if drawn and in_full else None,
+        Section("Checks", without_empty(proof), anchor="checks"),
+        evidence.evidence(report.deployments) if in_full else None,
+        method(report),
+    ]
+    return without_empty(sections)
+
+
+def for_terminal(report: Report) -> list[Block]:
+    """For a reader who sees the end: the recommendation comes last."""
+    chosen, blocks = report.recommendation, []
+    several = len(report.deployments) > 1
+    blocks += [evidence.server_line(report.deployments[0])] if report.cells and not chosen else []
+    measured: list[Block | None] = [registry(report)]
+    if _is_shown_in_full(report) and not any(each.run_id for each in report.cells):
+        measured = [*cell_tables(report.cells, bool(chosen)), scaling.pooled_table(report.curves)]
+    if _is_shown_in_full(report):
+        measured.append(scaling.scaling_lines(report.curves))
+        measured.append(scaling.frontier_lines(report.frontiers))
+    # The ranking has the rest, and a lone bench's table its cost a token.
+    quoted = report.cost != Cost() or any(each.tariff.instance.name for each in report.quotes)
+    explanations = chosen.explanations if chosen and _is_shown_in_full(report) else []
+    return without_empty(
+        [
+            *blocks,
+            *measured,
+            checks.notes(report),
+            *quality.quality(report.quality),
+            checks.failures(report),
+            *(costs(report) if quoted else ()),
+            advice.ranking(report, brief=True) if several else None,
+            advice.change_lines(explanations),
+            advice.recommendation(report),
+        ]
+    )
+
+
+def _is_shown_in_full(report: Report) -> bool:
+    return len(report.deployments) <= _MOST_DEPLOYMENTS_IN_FULL

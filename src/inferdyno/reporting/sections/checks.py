@@ -1,0 +1,186 @@
+"""What failed, what to bear in mind, and each cell in full."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from inferdyno.decision.caveats import listed
+from inferdyno.records import Check
+from inferdyno.reporting.blocks import (
+    Block,
+    Facts,
+    Line,
+    Lines,
+    Section,
+    Table,
+    tabulate,
+    without_empty,
+)
+from inferdyno.reporting.model import Report
+from inferdyno.reporting.sections.cells import TOO_FEW, borrows_ttft, is_thin_for_p95
+from inferdyno.reporting.sections.charts import timeline_chart
+from inferdyno.reporting.sections.evidence import cell_facts
+from inferdyno.reporting.text import count, number
+from inferdyno.results.cells import CellResult
+from inferdyno.stats import PERCENTILES, Percentiles
+
+_WARNINGS = {
+    "tokens_estimated": "the server sent no token counts, so these are the client's estimates",
+    "stream_buffered": "something held tokens back: TTFT is late, and there is no decode speed",
+    "stream_bundled": "events arrived in bundles: ITL is the gap between bundles",
+    "not_streamed": "the server did not stream, so there is no TTFT or decode speed",
+    "long_output": "answers ran past the length limit",
+    "reconnected": "a kept-alive connection closed without a reply, and the request was resent",
+    "reasoning_hidden": "reasoning was counted and not streamed: it is in TTFT, and not in TPOT",
+    "tool_calls_held": "a parser held tool calls back: TTFT is late, and there is no decode speed",
+}
+_ITL_SAMPLED = "at the highest token rates ITL comes from a fair draw of the requests"
+_MOST_LINES = 100
+_MOST_CELLS_IN_FULL = 400
+_VERDICTS = ("pass", "unproved", "warn", "fail")
+
+
+def failures(report: Report, brief: bool = False) -> Lines:
+    """Of runs and deployments. Brief, without the ends of engines' logs."""
+    lines = [f"Left out: {cause}" for cause in report.unreadable]
+    lines += [
+        f"Failed: {each.name}: {each.error.partition(chr(10))[0] if brief else each.error}"
+        for each in report.deployments
+        if each.error
+    ]
+    return Lines(_at_most([Line(text, "bad") for text in lines]))
+
+
+def notes(report: Report) -> Lines:
+    """Failed checks one by one, then each caveat once for each deployment."""
+    failed = []
+    caveats: dict[tuple[str, str], str] = {}
+    for result in report.cells:
+        name = result.deployment
+        for check in result.checks:
+            if check.verdict == "fail":
+                failed.append(Line(f"Failed: {name}, {result.cell.label}: {_told(check)}", "bad"))
+            elif check.verdict == "warn" and result.source == "imported":
+                caveats[name, check.name] = f"at {result.cell.label}, {_told(check)}"
+            elif check.verdict == "warn" or check.name == "imported":
+                caveats.setdefault((name, check.name), _told(check))
+            elif check.verdict == "unproved" and check.name == "cache_state":
+                caveats[name, check.name] = f"cache state unproved: {check.reason}"
+        caveats |= {(name, key): text for key, text in _caveats_on(result).items()}
+    for each in report.deployments:
+        for skipped in each.skipped:
+            workload = skipped.cell.workload
+            caveats[each.name, f"not {workload}"] = f"{workload} was not run: {skipped.reason}"
+    alike: dict[str, list[str]] = {}
+    for (deployment, _), text in caveats.items():
+        alike.setdefault(text, []).append(deployment)
+    others = [Line(f"Note: {listed(names)}: {text}", "faint") for text, names in alike.items()]
+    return Lines(_at_most(failed) + _at_most(others))
+
+
+def tally(cells: list[CellResult]) -> Table:
+    counts: Counter[tuple[str, str]] = Counter(
+        (check.name, check.verdict) for each in cells for check in each.checks
+    )
+
+    def cells_that(verdict: str) -> Callable[[str], str]:
+        return lambda name: count(counts.get((name, verdict)))
+
+    columns = {"check": lambda name: name} | {each: cells_that(each) for each in _VERDICTS}
+    return tabulate(
+        "Cells by verdict",
+        list(dict.fromkeys(name for name, _ in counts)),
+        columns,
+        labels=["check"],
+        tone=lambda name: "bad" if counts[name, "fail"] else "",
+    )
+
+
+def each_cell(report: Report) -> Section:
+    """Past a limit, only those that failed and those that the ranking rests on."""
+    advice, cells = report.recommendation, [c for c in report.cells if c.source == "measured"]
+    best = {(s.deployment, t) for s in (advice.standings if advice else ()) for t in s.best_cells}
+    by_interest = sorted(cells, key=lambda c: (c.eligible, (c.deployment, c.cell.test) not in best))
+    shown = set(map(id, by_interest[:_MOST_CELLS_IN_FULL]))
+    deployments: dict[str, list[Block]] = {}
+    for result in cells:
+        if id(result) in shown:
+            deployments.setdefault(result.deployment, []).append(_in_full(result))
+    chosen = advice.deployments[:1] if advice and advice.deployments else list(deployments)[:1]
+    own = [each for each in by_interest if each.deployment in chosen]
+    parts: list[Block] = [
+        Section(f"{each.deployment}, {each.cell.label}", without_empty([timeline_chart(each)]))
+        for each in own[:1]
+    ]
+    parts = without_empty(parts)
+    parts += [
+        Section(f"Each cell of {n}", blocks, folded=True) for n, blocks in deployments.items()
+    ]
+    if len(shown) < len(cells):
+        told = f"These are {len(shown)} of {len(cells):,} cells: the failed and the best first."
+        parts.append(Lines([Line(told, "faint")]))
+    return Section("Timelines", parts, anchor="timelines")
+
+
+def _in_full(result: CellResult) -> Section:
+    figures = {
+        "TTFT, ms": result.ttft_ms,
+        "TTFT from due, ms": result.ttft_from_due_ms,
+        "TPOT, ms": result.tpot_ms,
+        "ITL, ms": result.itl_ms,
+        "E2E, ms": result.e2e_ms,
+        "decode, tok/s": result.decode_tokens_per_s,
+        "prefill, tok/s": result.prefill_tokens_per_s,
+    }
+
+    def statistic(name: str) -> Callable[[tuple[str, Percentiles]], str]:
+        return lambda pair: number(getattr(pair[1], name))
+
+    columns = {"figure": lambda pair: pair[0]} | {n: statistic(n) for n in ("mean", *PERCENTILES)}
+    known = [(label, figure) for label, figure in figures.items() if figure]
+    checks = tabulate(
+        "",
+        result.checks,
+        {"check": lambda k: k.name, "verdict": lambda k: k.verdict, "reason": _reason},
+        labels=("check", "verdict"),
+        prose=["reason"],
+        tone=lambda k: "bad" if k.verdict == "fail" else "",
+    )
+    blocks = [timeline_chart(result), tabulate("", known, columns, labels=["figure"])]
+    return Section(
+        result.cell.label,
+        without_empty([*blocks, Facts(cell_facts(result)), checks]),
+        folded=True,
+        tone="" if result.eligible else "bad",
+    )
+
+
+def _caveats_on(result: CellResult) -> dict[str, str]:
+    label, itl_requests = result.cell.label, result.itl_requests
+    caveats = {
+        "itl": itl_requests is not None
+        and itl_requests < (result.requests.ok or 0)
+        and _ITL_SAMPLED,
+        "*": result.ttft_ms
+        and result.ttft_ms.p95
+        and is_thin_for_p95(result.ttft_requests)
+        and TOO_FEW,
+        label: result.queue_growing and f"the queue kept growing at {label}",
+        "†": borrows_ttft(result) and "† TTFT and prefill include other cells' requests",
+        "shared": result.shared_with and "cells that measure the same thing share samples",
+        **{code: f"{code}: {_WARNINGS.get(code, '')}" for code in result.warnings},
+    }
+    return {key: str(text) for key, text in caveats.items() if text}
+
+
+def _told(check: Check) -> str:
+    return f"{check.name}: {_reason(check)}"
+
+
+def _reason(check: Check) -> str:
+    return check.reason + (f" ({check.remedy})" if check.remedy else "")
+
+
+def _at_most(lines: list[Line]) -> list[Line]:
+    rest = lines[_MOST_LINES:]
+    more = [Line(f"And {len(rest):,} more, which JSON has.", rest[0].tone)] if rest else []
+    return lines[:_MOST_LINES] + more
