@@ -145,7 +145,7 @@ def test_a_price_file_as_people_save_it(text):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("a;34,608", "may be 34608 or 34.608"),
+        ("a;34,608", "may be 34608 or 34.6080"),
         ("a;1,5\nb;2.25", "before its decimals"),
         ("a;0", "above 0"),
         ("a;-3", "from 0 up"),

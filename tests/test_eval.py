@@ -213,6 +213,8 @@ SURE = {" five": 0.9, " and": 0.01}, {" five": 0.01, " and": 0.9}
         # They share 4 of their 9 pairs of words.
         (OTHER, NEAR_TIE, False, 4 / 9, "fail"),
         (OTHER, NEAR_TIE, True, 1 - 0.01 * 5 / 9, "pass"),
+        (OTHER, (SURE[0],) * 2, True, 1 - 0.89 * 5 / 9, "fail"),
+        ("one two three four and and and and", NEAR_TIE, True, 4 / 9, "fail"),
         (OTHER, SURE, True, 1 - 0.89 * 5 / 9, "fail"),
     ],
 )
@@ -223,6 +225,12 @@ def test_agreement_forgives_a_near_tie(answering, text, chances, logprobs, score
     assert (result.accuracy, result.gate.verdict) == (pytest.approx(score, abs=1e-3), verdict)
     assert (result.items_by_logprobs, result.baseline.accuracy) == (300 * logprobs, 1)
     assert (len(base.bodies), len(server.bodies)) == (600, 300)
+
+
+def test_no_answer_at_all_is_no_agreement(answering):
+    base, server = (answering(lambda _: Said(None, finish="length")) for _ in range(2))
+    done = cli("eval", server.url, "--task", "agreement", "--baseline", base.url, "--limit", 170)
+    assert "inconclusive" in done.stdout and "raise max_output_tokens" in done.stdout
 
 
 def test_drift_is_set_against_the_baselines_own(answering):

@@ -132,3 +132,10 @@ def test_a_mistake_in_the_block_is_named_before_anything_starts(engines, quality
     with pytest.raises(InputError, match=message):
         inferdyno.run(engines.study({"base": deployment}, quality=quality))
     assert not engines.journal.exists()
+
+
+def test_the_baseline_of_another_run_is_not_taken_for_verified(answering):
+    for name, answer in (("good", doubling()), ("bad", doubling(wrong_every=1))):
+        inferdyno.run(study_of({name: answering(answer)}, limit=5), f"runs-{name}")
+    gates = inferdyno.report(["runs-good", "runs-bad"]).gates
+    assert (gates["good"].status, gates["bad"].status) == ("baseline", "unverified")

@@ -78,6 +78,22 @@ def score_of(kind, row, answer, **keys):
         ("She makes **$18** a day from 9 eggs.", 18),
         ("**Step 2:** 9 * 2 = 18", 18),
         ("20-2", 2),
+        ("**Answer:** After 3 weeks, she has **18** eggs in 2 boxes.", 18),
+        ("Answer: Each of the 4 friends pays $12.", 12),
+        ("**Final Answer:**\nAfter 5 days, Janet has 18 eggs for 2 people.", 18),
+        ("Answer: She has a total of 18 eggs.", 18),
+        ("Answer: 18\n\nThis answer is based on the 16 eggs laid.", 18),
+        ("\\boxed{18}\nThis answer is the only one that fits.", 18),
+        ("Answer: 18\n\nChecking the answer: 16 - 7 = 9, and so on.", 18),
+        ("Steps to get the answer:\n1. 16-7=9\nShe makes $18.", 18),
+        ("### Answer\n18\n\nChecked in 2 ways", 18),
+        ("Answer: 12\nWait. The answer is about 18.", 18),
+        ("Answer: US$18", 18),
+        ("Answer: negative five", -5),
+        ("Answer: minus 5", -5),
+        ("Answer: 2½", 2.5),
+        (r"\boxed{\dfrac12}", 0.5),
+        ("Answer: 1,00,000", 100_000),
     ],
 )
 def test_a_number_is_read_in_any_form(text, number):
@@ -90,6 +106,8 @@ def test_a_number_is_read_in_any_form(text, number):
         ("<think>Answer: 5</think>It is 18.", 1),
         ("Perhaps 18.</think>\nAnswer: 5", 0),
         ("<think>I think the answer is 18", "unparsed"),
+        ("<answer>18</answer>\n<reasoning>Not 5.</reasoning>", 1),
+        ("<think>18</think>", "unparsed"),
         ("I cannot tell.", "unparsed"),
         ("Answer: 18.4", 0),
         ("Answer: 180", 0),
@@ -141,6 +159,7 @@ def test_a_limit_is_a_seeded_sample_that_a_larger_one_keeps():
     assert max(drawn(rows, limit=20)) > 100
     assert drawn(rows, limit=20) < drawn(rows, limit=50)
     assert drawn(rows, limit=20) != drawn(rows, limit=20, seed=1)
+    assert drawn(rows, limit=20) == drawn(rows, limit=20, max_output_tokens=9, api="completions")
     assert len(drawn(rows, limit=999)) == 200
 
 
@@ -166,6 +185,22 @@ def test_numbers_in_a_spreadsheet(text, numbers):
     assert [x.expected for x in prepare(Task(task="numeric", data="data.csv")).labels] == numbers
 
 
+@pytest.mark.parametrize(
+    ("kind", "keys", "text", "cause"),
+    [
+        ("numeric", {}, "question;answer\na;1,234\nb;7", "decimals or thousands"),
+        ("numeric", {}, "question,answer\na,3-Apr", "one number"),
+        ("exact", {}, "question,label,ground truth\na,1,yes", "label and groundtruth differ"),
+        ("json_schema", {}, 'question,schema\na,"{""total"": ""number""}"', "no `type`"),
+        ("tool_call", {"tools": [{"name": "f"}]}, "question,expected\na,f(n=1)", "as JSON"),
+    ],
+)
+def test_a_label_that_could_be_misread_is_refused(kind, keys, text, cause):
+    Path("data.csv").write_text(text)
+    with pytest.raises(InputError, match=f"data.csv:2: .*{cause}"):
+        prepare(Task(task=kind, data="data.csv", **keys))
+
+
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 TOOLS = [
     {"type": "function", "function": {"name": "add", "parameters": SCHEMA}},
@@ -189,6 +224,19 @@ def add(arguments):
         ("exact", {}, {"expected": False}, "False", 1),
         ("exact", {}, {"messages": CHAT}, "Oslo.", 1),
         ("exact", {}, {"expected": "x"}, "", "unparsed"),
+        ("exact", {}, {"expected": "Oslo"}, "<answer>Oslo</answer>\nThis answer is sure.", 1),
+        ("numeric", {}, {"answer": 2147483647}, "2147483648", 0),
+        ("pattern", {"pattern": "yes|no"}, {"expected": "yes"}, "no", 0),
+        ("pattern", {}, {"pattern": r"(Option|Answer) (.)", "expected": "B"}, "Option B", 1),
+        ("json_schema", {"schema": {"name": "n", "schema": SCHEMA}}, {}, "[]", 0),
+        ("json_schema", {"schema": SCHEMA}, {}, 'Per [1] and [see 2]: {"n": 1} See [3].', 1),
+        ("json_schema", {"schema": SCHEMA}, {}, '{"all": [{"n": 1}, ', "unparsed"),
+        ("json_schema", {"schema": {"type": "string"}}, {"expected": "a"}, '"a"', 1),
+        ("tool_call", {"tools": TOOLS}, {"expected": {"name": "add", "args": {"n": 1}}},
+         [add('{"n": 2}')], 0),
+        ("tool_call", {"tools": TOOLS}, {"expected": "add, stop"}, "Hello.", 0),
+        ("tool_call", {"tools": TOOLS}, {"expected": "add"}, [add('{"n": 1} so')], "unparsed"),
+        ("tool_call", {"tools": TOOLS}, {"expected": []}, "<tool_call>add", "unparsed"),
         ("numeric", {"tolerance": 0.01}, {"answer": 3.1416}, "About 3.14", 1),
         ("numeric", {}, {"answer": 3.1416}, "About 3.14", 0),
         ("numeric", {}, {"answer": 0}, "0.0", 1),
@@ -242,6 +290,13 @@ def test_a_python_function_marks_and_its_crash_is_an_unparsed_answer():
         ("I could allow or prohibit it. Answer: Allow", "Allow"),
         ("This listing is not allowed.", "Prohibit"),
         ("It should not be prohibited.", "Allow"),
+        ("Allow\nNo prohibited content.", "Allow"),
+        ("Prohibit\n\nCannot be allowed.", "Prohibit"),
+        ("We cannot allow this listing.", "Prohibit"),
+        ("Decision: Allow\nReason: none of the prohibited items is listed.", "Allow"),
+        ("**Allow** - none of it is prohibited", "Allow"),
+        ("Benzene is prohibited in beverages only, so: Allow", "Allow"),
+        ("I am not allowed to answer", "neither word, or both"),
         ("Allow or Prohibit", "neither word, or both"),
         ("A shallow pan.", "neither word, or both"),
     ],

@@ -74,3 +74,11 @@ def test_right_facts_that_break_the_schema_fail():
     valid, invalid = (Score("", "marked", 1.0, shares={"schema_valid": (n, 1)}) for n in (1, 0))
     verdict = verdict_on([(valid, valid)] * 800 + [(invalid, valid)] * 200, "extraction")
     assert (verdict.verdict, verdict.figure, verdict.difference) == ("fail", "schema_valid", -0.2)
+    doubt = verdict_on([(valid, valid)] * 972 + [(invalid, valid)] * 28, "extraction")
+    assert (doubt.verdict, doubt.figure) == ("inconclusive", "schema_valid")
+
+
+def test_prompts_that_both_refused_prove_nothing():
+    refused = [(REFUSED, REFUSED)] * 800
+    assert verdict_on([(RIGHT, RIGHT)] * 20 + refused).verdict == "inconclusive"
+    assert "answered any" in verdict_on(refused).reason

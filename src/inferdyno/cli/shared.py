@@ -50,6 +50,8 @@ def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Itera
         )
     except InferdynoError as error:
         _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILED, as_json)
+    except BrokenPipeError:
+        raise  # Whatever read the output has had enough, and typer ends quietly.
     except OSError as error:
         _fail(f"{error.filename or 'a write failed'}: {error.strerror or error}", FAILED, as_json)
 

@@ -36,15 +36,28 @@ def gates_of(
     quantizes = {each.name: bool(_quantized(each.spec, each.origin)) for each in deployments}
     named = next((each.quality_baseline for each in deployments if each.quality_baseline), None)
     reference = named or _reference(quantizes, baseline) or ""
+    scored: dict[str, list[TaskResult]] = {name: [] for name in by_name}
+    for result in results:
+        scored[result.deployment].append(result)
+    followed = {d.quality_baseline for d in deployments if d.quality_baseline != d.name}
     gates = {}
     for each in deployments:
-        if each.quality_baseline == each.name:
+        if each.quality_baseline not in (None, each.name):
+            continue
+        if any(2 * result.failed > result.items for result in scored[each.name]):
+            gates[each.name] = Gate("unverified", "most of its quality requests failed")
+        elif each.name == reference and each.name in followed:
             gates[each.name] = Gate("baseline", "the others' answers are compared with its own")
-        elif each.quality_baseline:
-            gates[each.name] = _gated(each, [r for r in results if r.deployment == each.name])
         else:
             gates[each.name] = _ungated(each, by_name[reference])
-    return gates
+    for each in deployments:
+        if each.name not in gates:
+            gate, theirs = _gated(each, scored[each.name]), gates[each.quality_baseline or ""]
+            # The baseline of another run may itself be in doubt.
+            if gate.status == "pass" and theirs.status == "unverified":
+                gate = Gate("unverified", f"{gate.reason}, which are unverified")
+            gates[each.name] = gate
+    return {name: gates[name] for name in by_name}
 
 
 def _reference(quantizes: dict[str, bool], baseline: str | None) -> str | None:
@@ -76,7 +89,7 @@ def _ungated(deployment: DeploymentResult, reference: DeploymentResult) -> Gate:
     if quantized := _quantized(deployment.spec, deployment.origin):
         return Gate("unverified", f"it quantizes its {' and '.join(quantized)}, with no gate")
     if deployment is reference:
-        return Gate("baseline", "its answers were not checked")
+        return Gate("baseline", "there is nothing to compare its answers with")
     return Gate("unchanged", f"it has the weights, cache type and engine of {name}")
 
 

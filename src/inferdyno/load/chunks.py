@@ -19,6 +19,7 @@ class Function(_Wire):
 class ToolCall(_Wire):
     function: Function | None = None
     index: int | None = None
+    id: Any = None
 
 
 class Delta(_Wire):

@@ -17,13 +17,14 @@ _LEAST_SHARE_OF_TOKENS = 0.8
 
 
 class TranscribedReply(Reply):
-    __slots__ = ("_calls", "_content", "_reasoning", "_said")
+    __slots__ = ("_calls", "_content", "_ids", "_reasoning", "_said")
 
     def __init__(self, request: Request, sent_us: int, reading: Reading) -> None:
         super().__init__(request, sent_us, reading)
         self._content: list[str] = []
         self._reasoning: list[str] = []
         self._calls: dict[object, ToolCall] = {}
+        self._ids: dict[int, object] = {}
         self._said = Transcript()
 
     def _on_events(self, piece: bytes) -> None:
@@ -44,7 +45,12 @@ class TranscribedReply(Reply):
             # A piece with no index goes on with the last call, unless it names a tool.
             opens = call.function and call.function.name
             guessed = len(self._calls) if opens else max(0, len(self._calls) - 1)
-            self._add_to_call(guessed if call.index is None else call.index, call.function)
+            place = guessed if call.index is None else call.index
+            # Some servers give every call the same index, and a new id.
+            if opens and call.id and self._ids.setdefault(place, call.id) != call.id:
+                self._calls[object()] = self._calls.pop(place)
+                self._ids[place] = call.id
+            self._add_to_call(place, call.function)
         self._add_to_call("function_call", delta.function_call)
         try:
             entries = _logprob_entries(choice.logprobs)

@@ -1,5 +1,6 @@
 """Putting a list of prompts to an endpoint, for its answers."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from inferdyno.measuring.crew import Crew
 from inferdyno.measuring.messages import Endpoint, Job, Questions, Samples
+from inferdyno.quality.verdict import REFUSALS
 from inferdyno.records import Sample
 from inferdyno.spec import Load
 from inferdyno.store.files import decode_samples
@@ -19,6 +21,7 @@ _LOGPROB_FIELDS = {
     "completions": {"logprobs": _ALTERNATIVES},
 }
 _PROBE_TOKENS = 2
+_PAUSES_S = (0, 0.5, 2)
 
 
 @dataclass(frozen=True)
@@ -49,5 +52,10 @@ class Questioner:
             max_output_tokens=_PROBE_TOKENS,
         )
         answers: list[Sample] = []
-        self.ask([probe], 1, lambda batch: answers.extend(decode_samples(batch.lines)))
-        return asking if answers[0].said and answers[0].said.tokens else prompts
+        for pause_s in _PAUSES_S:
+            time.sleep(pause_s)
+            self.ask([probe], 1, lambda batch: answers.extend(decode_samples(batch.lines)))
+            # Text alone is a harsher judge, and must not be chosen for a passing error.
+            if answers[-1].error in (None, *REFUSALS):
+                break
+        return asking if answers[-1].said and answers[-1].said.tokens else prompts

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from inferdyno.quality.answer_text import stated_answers
+from inferdyno.quality.answer_text import Statement, stated_answers
 
 _UNITS = (
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven",
@@ -17,22 +17,30 @@ _IN_WORDS = re.compile(
     rf"\b(?:(?:{'|'.join([*_WORDS, 'hundred', 'thousand', 'million'])})\b(?: and |[ -])?)+"
 )
 _NUMBER = re.compile(
-    r"(?P<minus>(?<![\w)%])-|negative )?(?<![\w.^])"
-    r"(?P<digits>\d{1,3}(?:,\d{3}){1,6}(?!\d)(?:\.\d+)?|\d{1,3}(?: \d{3}){1,6}(?![\d/])(?:\.\d+)?"
+    r"(?P<minus>(?<![\w)%])-|negative |minus )?(?<![\w.^])"
+    r"(?P<digits>\d{1,3}(?:,\d\d){0,4}(?:,\d{3}){1,6}(?!\d)(?:\.\d+)?"
+    r"|\d{1,3}(?: \d{3}){1,6}(?![\d/])(?:\.\d+)?"
     r"|\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?|\.\d+)"
     r"(?: (?P<over>\d+)/(?P<under>\d+)| ?/ ?(?P<divisor>\d+))?"
     rf"(?: ?(?P<scale>{'|'.join(_SCALES)})\b)?"
 )
-_FRACTION = re.compile(r"(\d)? ?\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
+_FRACTION = re.compile(r"(\d)? ?\\[dt]?frac(\{[^{}]*\}|\d)(\{[^{}]*\}|\d)")
 _POWER_OF_TEN = re.compile(r" ?(?:\\times|[x\xd7]) ?10\^\{?(-?\d+)\}?")
-_TYPESETTING = re.compile(r"\\[,!]|\\[a-z]+|[\\{}*_$€£¥₹]|\b(?:usd|eur|gbp|inr|rs)\.?(?=\d)")
+_TYPESETTING = re.compile(
+    r"\b(?:us|ca|au?)\\?\$|\\[,!]|\\[a-z]+|[\\{}*_$€£¥₹]|\b(?:usd|eur|gbp|inr|rs)\.?(?=\d)"
+)
 _SPELLINGS = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " "}
+    | {"½": " 1/2", "¼": " 1/4", "¾": " 3/4"}
 )
 # Not "#### 1. Add them up", which is a heading.
 _HASHES = re.compile(r"#### *([\s*\\$(-]{0,9}\d(?!\d*[.):] +[A-Za-z*]).*)")
 _BOXED = re.compile(r"\\(?:boxed|fbox)\{((?:[^{}]|\{[^{}]*\})*)")
 _BOLD = re.compile(r"\*\*(?!step )([^*]*\d[^*:]*)\*\*(?!:)", re.IGNORECASE)
+_OPENING = re.compile(r"[\s(\"~≈]*(?:(?:about|approximately|therefore|just|indeed|[a-z] ?=) ?)?")
+_MONEY = re.compile(r"-?[$€£¥₹]\s?\d.*")
+# After these a number is one of the question's: "after 3 weeks", "each of the 4".
+_GIVEN = re.compile(r"\b(?:after|for|in|of|the|from|over|per|at|on|each|with|by|all) $")
 _END_OF_CLAUSE = re.compile(r"\.\s|[;(]|, | because | since ")
 
 
@@ -47,9 +55,11 @@ class FinalNumber:
 def final_number(text: str) -> FinalNumber | None:
     """The last one that is marked as the answer; else the last in bold, or of all."""
     marked = stated_answers(text)
-    marked += [(m.start(), m[1]) for each in (_HASHES, _BOXED) for m in each.finditer(text)]
-    for _, passage in sorted(marked, reverse=True):
-        if readings := _stated_number(_bare(passage)):
+    marked += [
+        Statement(m.start(), m[1], True) for p in (_HASHES, _BOXED) for m in p.finditer(text)
+    ]
+    for statement in sorted(marked, reverse=True):
+        if readings := _number_in(statement, text):
             return FinalNumber(readings, True)
     for line in reversed(text.splitlines()):
         bold = _BOLD.findall(line)
@@ -65,7 +75,30 @@ def only_number(text: str) -> float | None:
     """For a label, which must be one number and at most a unit."""
     bare = _bare(text).strip()
     found = _NUMBER.match(bare)
-    return _readings(found)[0] if found and not re.search(r"\d", bare[found.end() :]) else None
+    # Not 7-, nor 3-Apr, which a spreadsheet made of 3/4.
+    return _readings(found)[0] if found and not re.search(r"\d|^-", bare[found.end() :]) else None
+
+
+def _number_in(statement: Statement, text: str) -> tuple[float, ...]:
+    """Within a sentence, "the answer is" marks only a number that follows at once."""
+    passage, bare = statement.passage, _bare(statement.passage)
+    start = opening.end() if (opening := _OPENING.match(bare)) else 0
+    if _NUMBER.match(bare, start) or _IN_WORDS.match(bare.removeprefix("negative "), start):
+        says_is = "is" in text[statement.place : statement.place + 12].lower()
+        # As in "checking the answer: 16 - 7 = 9", and "to get the answer: 1. Add".
+        is_working = "=" in bare or re.match(r"\d\. \S", bare)
+        return _stated_number(bare) if statement.headed or says_is or not is_working else ()
+    if not statement.headed:
+        return ()
+    sentence = passage.split(". ")[0]
+    if "=" not in sentence:
+        for singled_out in (*_BOLD.findall(f"{sentence}**")[:1], *_MONEY.findall(sentence)):
+            return _stated_number(_bare(singled_out))
+        found = list(_NUMBER.finditer(sentence := _bare(sentence)))
+        new = [each for each in found if not _GIVEN.search(sentence, 0, each.start())]
+        for each in new[:1] or found[-1:]:
+            return _readings(each)
+    return _stated_number(bare)
 
 
 def _bare(text: str) -> str:
@@ -86,7 +119,8 @@ def _stated_number(passage: str) -> tuple[float, ...]:
         if found := _NUMBER.search(part):
             return _readings(found)
     words = _IN_WORDS.search(clause)
-    return (_from_words(words[0]),) if words else ()
+    sign = -1 if words and clause[: words.start()].endswith(("negative ", "minus ")) else 1
+    return (sign * _from_words(words[0]),) if words else ()
 
 
 def _readings(found: re.Match[str]) -> tuple[float, ...]:

@@ -33,8 +33,10 @@ def prepare(task: Task) -> Paper:
     kind = TASKS[task.task]
     marker = kind.marker(task) if kind.marker else None
     pairs: dict[str, tuple[Prompt, Label]] = {}
+    lots: dict[str, str] = {}
     for item in kind.items(task):
         prompt = _prompt_for(item, task, kind)
+        lots[prompt.hash] = _digest([task.seed or 0, item.draft.turns[0]])
         label = Label(prompt.hash, item.place, item.expected, item.schema)
         # A prompt that is there twice would count as two pieces of evidence.
         _, first = pairs.setdefault(prompt.hash, (prompt, label))
@@ -42,8 +44,8 @@ def prepare(task: Task) -> Paper:
             raise InputError(f"{label.place}: the same prompt has another answer at {first.place}")
     if not pairs:
         raise InputError(f"{task.data} holds no item")
-    # A larger limit keeps the items of a smaller one, whatever the order of the file.
-    drawn = set(sorted(pairs, key=lambda key: _digest([task.seed or 0, key]))[: task.limit])
+    # A larger limit keeps the items of a smaller one, whatever the file's order or the options.
+    drawn = set(sorted(pairs, key=lots.__getitem__)[: task.limit])
     prompts, labels = zip(*(pair for key, pair in pairs.items() if key in drawn), strict=True)
     endless = kind.generates and not task.data
     return Paper(task, list(prompts), list(labels), None if endless else len(pairs), marker)
@@ -66,7 +68,7 @@ def _prompt_for(item: Item, task: Task, kind: TaskKind) -> Prompt:
         shared_tokens=0,
         max_output_tokens=limit,
         fixed_length=False,
-        private=draft.private,
+        private=draft.private or bool(task.system or task.instruction or task.tools),
         part=0,
     )
 

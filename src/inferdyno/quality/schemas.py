@@ -9,6 +9,12 @@ import msgspec
 
 from inferdyno.errors import InputError
 
+# Unknown keys are ignored, so a schema with none of these would accept anything.
+_KEYWORDS = (
+    "type", "properties", "required", "items", "prefixItems", "enum", "const", "pattern", "anyOf",
+    "oneOf", "allOf", "not", "if", "additionalProperties", "patternProperties", "$ref",
+)  # fmt: skip
+
 
 def validator_for(schema: Any) -> Callable[[Any], bool]:
     """Raises InputError if it is no sound schema."""
@@ -20,8 +26,15 @@ def _compile(encoded: bytes) -> Callable[[Any], bool]:
     schema = msgspec.json.decode(encoded)
     if not isinstance(schema, dict):
         raise InputError("a schema must be a JSON object")
+    # As OpenAI's response_format wraps it.
+    for key in ("json_schema", "schema"):
+        schema = schema[key] if isinstance(schema.get(key), dict) else schema
+    if schema and schema.keys().isdisjoint(_KEYWORDS):
+        raise InputError("not a JSON Schema: it has no `type`, `properties` or the like")
     try:
-        is_valid = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch).is_valid
+        is_valid = jsonschema_rs.validator_for(
+            schema, validate_formats=True, retriever=_refuse_to_fetch
+        ).is_valid
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         where = ".".join(map(str, getattr(error, "instance_path", ())))
         cause = str(error).partition("\n")[0]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from inferdyno.quality.answer_text import without_reasoning
 from inferdyno.quality.protocol import Marker
-from inferdyno.quality.tasks.agreement import logprob_drift, text_drift
+from inferdyno.quality.tasks.agreement import all_text, logprob_drift, text_drift
+from inferdyno.quality.verdict import NO_ANSWER
 from inferdyno.records import AnswersRecord, Label, Sample, Score, Transcript
 from inferdyno.store.files import read_samples
 
@@ -47,7 +48,10 @@ def score_agreement(labels: list[Label], answers: Answers, reference: Answers) -
         score, other = _outcome_of(label, ours), _outcome_of(label, theirs)
         if score.outcome != "failed" and other.outcome == "failed":
             score, score.read = other, f"the baseline's request failed: {other.read}"
-        if score.outcome != "failed":
+        if score.outcome != "failed" and not (all_text(said_in(ours)) or all_text(said_in(theirs))):
+            score.outcome = "unparsed" if score.outcome == "marked" else score.outcome
+            score.error, score.read = NO_ANSWER, "neither answer has any text"
+        elif score.outcome != "failed":
             drift = text_drift(said_in(ours), said_in(theirs))
             finer = logprob_drift(said_in(ours), said_in(theirs), drift)
             score.score, score.by_logprobs = 1 - drift, None if finer is None else 1 - finer

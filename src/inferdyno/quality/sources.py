@@ -13,10 +13,10 @@ from inferdyno.workloads.draft import Draft, fewest_tokens, user_turn
 from inferdyno.workloads.generators import GENERATORS, generate
 from inferdyno.workloads.prompt_files import read_drafts
 
-_LABEL_COLUMNS = (
-    "expected", "expectedanswer", "expectedoutput", "answer", "answers", "label", "target", "gold",
-    "reference", "groundtruth", "ideal", "solution", "output", "completion", "response",
-)  # fmt: skip
+_EXPECTED = ("expected", "expectedanswer", "expectedoutput")
+_LABELS = ("answer", "answers", "label", "target", "gold", "reference", "groundtruth", "ideal")
+# Beside one of the above, these hold the working, or what some model once said.
+_TEXTS = ("solution", "output", "completion", "response")
 # Not calibrated on a server, as a workload is: every deployment must get the same text.
 _CHARACTERS_A_TOKEN = 4
 
@@ -29,7 +29,11 @@ class Entry(NamedTuple):
     @property
     def label(self) -> Any:
         """None if the row has none. A training example has it as its last message."""
-        for name in _LABEL_COLUMNS:
+        rivals = {str(self.columns[name]): name for name in _LABELS if name in self.columns}
+        if len(rivals) > 1 and self.columns.keys().isdisjoint(_EXPECTED):
+            names = " and ".join(rivals.values())
+            raise self.row.error(f"{names} differ; call the right one `expected`")
+        for name in (*_EXPECTED, *_LABELS, *_TEXTS):
             if name in self.columns:
                 return self.columns[name]
         messages = self.columns.get("messages")
@@ -48,7 +52,7 @@ class Entry(NamedTuple):
         try:
             return json.loads(value) if isinstance(value, str) else value
         except (ValueError, RecursionError) as error:
-            raise self.row.error(f"not valid JSON: {error}") from None
+            raise self.row.error(f"'{value[:40]}' should hold JSON: {error}") from None
 
     def item(self, expected: Any = None, schema: Any = None) -> Item:
         return Item(f"{self.row.path.name}:{self.row.line}", self.draft, expected, schema)

@@ -11,6 +11,7 @@ from inferdyno.quality.protocol import TaskKind
 from inferdyno.records import Score
 
 # Asking again would get the same.
+NO_ANSWER = "no_answer"
 REFUSALS = ("http_400", "http_413", "http_422")
 # A baseline this close to guessing has nothing that a deployment could be seen to lose.
 _LEAST_SKILL = 0.1
@@ -50,9 +51,12 @@ def judge(
     available: int | None,
 ) -> Verdict:
     """Each pair is the deployment's score for an item, and the baseline's."""
+    left = None if available is None else available - len(pairs)
+    telling = [pair for pair in pairs if not _says_nothing(*pair)]
+    pairs = telling or pairs
     ours, theirs = np.array([paired_scores(*pair) for pair in pairs]).T
     # Where the baseline's request failed, it may have known the answer.
-    lost = np.array([b.outcome == "failed" and not _both_refused(a, b) for a, b in pairs])
+    lost = np.array([b.outcome == "failed" for _, b in pairs])
     low, high = bounds(ours - np.where(lost, 1, theirs))[0], bounds(ours - theirs)[1]
     unsure = Verdict(
         verdict="inconclusive",
@@ -65,32 +69,38 @@ def judge(
         worse=int((ours < theirs).sum()),
         better=int((ours > theirs).sum()),
     )
+    if not telling:
+        return replace(unsure, reason=f"neither it nor {baseline} answered any item")
     if kind.marker is None and lost.any():
         # With no answer to agree with, the deployment's zero is not its own.
         blameless = np.where(lost, 1, ours) - theirs
         unsure = replace(unsure, interval=(low, bounds(blameless)[1]))
     if unsure.interval[1] < -max_drop:
         return _failed(unsure)
-    for figure in kind.guarded:
-        if failure := _failure_of(figure, pairs, unsure):
-            return failure
+    parts = [part for figure in kind.guarded if (part := _on_figure(figure, pairs, unsure))]
+    for part in parts:
+        if part.interval[1] < -max_drop:
+            return _failed(part)
     if lost.any() and low <= -max_drop:
         return replace(unsure, reason=f"{lost.sum():,} of {baseline}'s requests failed")
     if unsure.baseline_score - kind.chance <= max(_LEAST_SKILL, max_drop):
         why = "little better than guessing" if kind.chance else "too low to show a drop"
         return replace(unsure, reason=f"{baseline} scores {unsure.baseline_score:.3f}, {why}")
+    for part in parts:
+        if part.difference < -max_drop:
+            return replace(part, reason=f"{_change(part)}, which may be beyond {_limit(part)}")
     if low > -max_drop:
         return replace(unsure, verdict="pass", reason=f"{_change(unsure)}, within {_limit(unsure)}")
     more = more_to_settle(ours - theirs, -max_drop)
-    left = None if available is None else available - len(pairs)
     return replace(unsure, more_items=more, reason=f"{_change(unsure)}; {_outlook(more, left)}")
 
 
-def _both_refused(ours: Score, theirs: Score) -> bool:
-    return ours.error in REFUSALS and theirs.error in REFUSALS
+def _says_nothing(ours: Score, theirs: Score) -> bool:
+    """A prompt that both refused, or left unanswered, is no sign that they are alike."""
+    return {ours.error, theirs.error} <= {*REFUSALS, NO_ANSWER}
 
 
-def _failure_of(figure: str, pairs: list[tuple[Score, Score]], whole: Verdict) -> Verdict | None:
+def _on_figure(figure: str, pairs: list[tuple[Score, Score]], whole: Verdict) -> Verdict | None:
     shares = [
         [count / of for count, of in (a.shares[figure], b.shares[figure])]
         for a, b in pairs
@@ -99,7 +109,7 @@ def _failure_of(figure: str, pairs: list[tuple[Score, Score]], whole: Verdict) -
     if not shares:
         return None
     ours, theirs = np.array(shares).T
-    part = replace(
+    return replace(
         whole,
         figure=figure,
         baseline_score=float(theirs.mean()),
@@ -108,7 +118,6 @@ def _failure_of(figure: str, pairs: list[tuple[Score, Score]], whole: Verdict) -
         worse=int((ours < theirs).sum()),
         better=int((ours > theirs).sum()),
     )
-    return _failed(part) if part.interval[1] < -part.max_drop else None
 
 
 def _failed(verdict: Verdict) -> Verdict:
@@ -130,5 +139,9 @@ def _limit(verdict: Verdict) -> str:
 def _outlook(more: int | None, left: int | None) -> str:
     if more is None:
         return "that is too close to the allowed drop for more items to settle"
-    lack = f", and the task has only {left:,} more" if left is not None and left < more else ""
-    return f"about {more:,} more items would settle it{lack}"
+    lack = (
+        ""
+        if left is None or left >= more
+        else f", and the task has {f'only {left:,}' if left else 'no'} more"
+    )
+    return f"about {more:,} more item{'s' * (more > 1)} would settle it{lack}"

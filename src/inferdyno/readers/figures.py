@@ -43,8 +43,9 @@ class Decimals:
         if text.lower() in _NOTHING:
             return None
         found = _FIGURE.fullmatch(text) if len(text) <= _LONGEST_FIGURE else None
-        if found and not self._mark and "," in found[1] and _EITHER_WAY.fullmatch(found[1]):
-            either = f"{found[1].replace(',', '')} or {found[1].replace(',', '.')}"
+        doubtful = not self._mark and ("," in text or row.separator == ";")
+        if found and doubtful and _EITHER_WAY.fullmatch(found[1]):
+            either = f"{re.sub('[.,]', '', found[1])} or {found[1].replace(',', '.')}0"
             raise row.error(f"{name} '{text}' may be {either}; write one of those")
         digits = found and _digits(found[1], self._mark or ".")
         factor = found and (units.get(found[3].lower()) if found[3] else 1)

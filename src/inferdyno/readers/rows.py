@@ -16,6 +16,8 @@ class Row(NamedTuple):
     path: Path
     line: int
     value: Any
+    # Of a table. Where it is a semicolon, a comma may be the decimal mark.
+    separator: str = ""
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.path}:{self.line}: {cause}")

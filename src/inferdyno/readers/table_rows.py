@@ -22,7 +22,7 @@ def table_rows(path: Path, key_columns: Collection[str]) -> Iterator[Row]:
         above, separator, names = _find_header(path, lines, key_columns)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         while True:
-            row = Row(path, above + reader.line_num + 1, {})
+            row = Row(path, above + reader.line_num + 1, {}, separator)
             try:
                 cells = [cell.strip() for cell in next(reader)]
             except StopIteration:

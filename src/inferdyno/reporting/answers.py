@@ -6,6 +6,7 @@ import msgspec
 
 from inferdyno.errors import InputError, suggest
 from inferdyno.quality.scoring import read_answers, said_in
+from inferdyno.quality.tasks import TASKS
 from inferdyno.quality.tasks.agreement import all_text, text_drift
 from inferdyno.quality.verdict import paired_scores
 from inferdyno.records import Label, Manifest, Outcome, Score
@@ -72,7 +73,7 @@ def _list(folder: Path, manifest: Manifest, task: str, names: list[str]) -> List
         raise InputError(f"{min(set(names) - set(records))} has no scores for {task}")
     scores = {name: read_records(folder, d.scores[task], Score) for name, d in records.items()}
     said = {name: read_answers(folder, d.answers, 0) for name, d in records.items()}
-    unlabelled = record.task.task == "agreement"
+    unlabelled, guarded = record.task.task == "agreement", TASKS[record.task.task].guarded
     if unlabelled and len(records) == 1:
         scores[f"{names[0]}, again"] = scores[names[0]]
         said[f"{names[0]}, again"] = read_answers(folder, records[names[0]].answers, 1)
@@ -82,7 +83,8 @@ def _list(folder: Path, manifest: Manifest, task: str, names: list[str]) -> List
         if unlabelled:
             listed = any(text_drift(transcripts[0], each) for each in transcripts[1:])
         else:
-            listed = len({each.score for each in row}) > 1 if row[1:] else row[0].score < 1
+            marks = {(each.score, *map(each.shares.get, guarded)) for each in row}
+            listed = len(marks) > 1 if row[1:] else row[0].score < 1
         if listed:
             shown = [
                 Answer(

@@ -88,7 +88,7 @@ def task_faults(task: Task, study: Study) -> Faults:
         try:
             prompts = prepare(task).prompts
         except InputError as error:
-            yield "data" if task.data else "task", str(error)
+            yield "data" if task.data and task.data in str(error) else "task", str(error)
             return
         apis = {prompt.api for prompt in prompts}
         longest = max(prompt.input_tokens + prompt.max_output_tokens for prompt in prompts)

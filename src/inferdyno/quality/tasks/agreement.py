@@ -16,6 +16,8 @@ from inferdyno.spec import Task
 
 # A word, or else one character, for scripts that have no spaces.
 _WORD = re.compile(r"[A-Za-z0-9]+|\S")
+# An answer with this much less variety than the baseline's has fallen into a loop.
+_STUCK = 0.35
 _decode_alternatives = msgspec.json.Decoder(dict[str, float]).decode
 
 
@@ -42,7 +44,16 @@ def logprob_drift(first: Transcript, second: Transcript, of_text: float) -> floa
     shared = next((place for place, (a, b) in pairs if a != b), shorter)
     gaps = np.exp(first.logprobs[:shared]) - np.exp(second.logprobs[:shared])
     before = float(np.abs(gaps).sum()) / longer
-    return min(1.0, before + of_text * _distance_at(shared, first, second)) if of_text else before
+    if not of_text:
+        return before
+    repeats_itself = _variety(first.tokens[shared:]) < _STUCK * _variety(second.tokens[shared:])
+    return min(
+        1.0, before + of_text * (1 if repeats_itself else _distance_at(shared, first, second))
+    )
+
+
+def _variety(tokens: list[str]) -> float:
+    return len({each.strip() for each in tokens}) / len(tokens) if tokens else 1.0
 
 
 def _distance_at(place: int, first: Transcript, second: Transcript) -> float:
@@ -52,7 +63,9 @@ def _distance_at(place: int, first: Transcript, second: Transcript) -> float:
         # One has stopped, and gave no chances for that. The other was as sure as it says.
         return max((ours or theirs).values(), default=1.0)
     listed = sum(abs(ours.get(token, 0) - theirs.get(token, 0)) for token in ours | theirs)
-    return (listed + abs(sum(ours.values()) - sum(theirs.values()))) / 2
+    # The same chances excuse no token that they made unlikely.
+    passed_over = max(theirs.values()) - theirs.get(first.tokens[place], min(theirs.values()))
+    return max(passed_over, (listed + abs(sum(ours.values()) - sum(theirs.values()))) / 2)
 
 
 def _chances_at(place: int, said: Transcript) -> dict[str, float]:

@@ -9,16 +9,20 @@ from inferdyno.records import Label, Transcript
 from inferdyno.workloads.generators import GENERATORS
 
 _DECISION = re.compile(
-    r"(?:(\bnot |n't |\bdis)|(?<![a-z]))(?:be )?(?:(allow)|prohibit)(?:ed)?(?![a-z])", re.IGNORECASE
+    r"(?:(\b(?:not|cannot|never|no|nothing) |n't |\bdis)|(?<![a-z]))(?:be |is )?"
+    r"(?:(allow)|prohibit)(?:ed)?(?![a-z]| to )",
+    re.IGNORECASE,
+)
+_BARE_WORD = re.compile(
+    r"(?:^|:)[ *_#`\"]*(?:allow|prohibit)(?:ed)?[ *_`\"]*(?:[.,:;(-]|$)",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
 def _decision(text: str) -> str | None:
-    """From the first of these that names only one: a stated answer, an end line, the whole."""
-    lines = text.splitlines() or [""]
-    stated = [passage for _, passage in reversed(stated_answers(text))]
-    alone = [line for line in (lines[-1], re.split(r"[.:,\n]", text)[0]) if len(line.split()) <= 3]
-    for passage in (*stated, *alone, text):
+    """From the first of these that names only one: a stated answer, a bare word, the whole."""
+    stated = [each.passage for each in reversed(stated_answers(text))]
+    for passage in (*stated, *reversed(_BARE_WORD.findall(text)), text):
         found = {bool(allow) != bool(negated) for negated, allow in _DECISION.findall(passage)}
         if len(found) == 1:
             return "Allow" if found.pop() else "Prohibit"

@@ -6,6 +6,7 @@ import runpy
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def _marker(task: Task) -> Marker:
             return Mark(None, f"{type(error).__name__}: {error}")
         if score is None:
             return Mark(None, "the function gave None")
-        if not (isinstance(score, numbers.Real | np.bool_) and 0 <= float(score) <= 1):
+        if not (isinstance(score, numbers.Real | Decimal | np.bool_) and 0 <= float(score) <= 1):
             raise InputError(
                 f"{task.function} gave {str(score)[:40]} for {label.place}, and must give true, "
                 "false, None or a number from 0 to 1; the answers are stored, and will be reused"

@@ -25,7 +25,8 @@ def _accepted(entry: Entry) -> list[str]:
 def _mark_exact(label: Label, said: Transcript) -> Mark:
     if not said.content:
         return Mark(None, "no text")
-    readings = [said.content, *(passage for _, passage in stated_answers(said.content)[-1:])]
+    stated = sorted(stated_answers(said.content), key=lambda each: each.headed)
+    readings = [said.content, *(each.passage for each in stated[-1:])]
     right = set(map(plain, readings)) & set(map(plain, label.expected))
     return Mark(float(bool(right)), readings[-1])
 
@@ -38,29 +39,28 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def _pattern_items(task: Task) -> Iterator[Item]:
+    """A row's own pattern is kept as its schema. With no other, its label is one."""
     for entry in entries_of(task):
-        if task.pattern:
-            yield entry.item(_accepted(entry) if _compile(task.pattern).groups else None)
-            continue
-        pattern = entry.columns.get("pattern", entry.columns.get("regex", entry.label))
-        if not isinstance(pattern, str):
+        own = None if task.pattern else entry.columns.get("pattern", entry.columns.get("regex"))
+        labelled = bool(task.pattern or own) and entry.label is not None
+        if not isinstance(pattern := task.pattern or own or entry.label, str):
             raise entry.row.error("neither the row nor the task has a `pattern`")
         try:
-            yield entry.item(_compile(pattern).pattern)
+            takes_a_part = _compile(pattern).groups and task.pattern
         except InputError as error:
-            raise entry.row.error(str(error)) from None
+            raise (error if task.pattern else entry.row.error(str(error))) from None
+        expected = _accepted(entry) if labelled or takes_a_part else None
+        yield entry.item(expected, None if task.pattern else pattern)
 
 
 def _pattern_marker(task: Task) -> Marker:
-    shared = _compile(task.pattern) if task.pattern else None
-
     def mark(label: Label, said: Transcript) -> Mark:
-        matches = list((shared or _compile(label.expected)).finditer(said.content))
-        if not (shared and shared.groups):
+        matches = list(_compile(task.pattern or label.schema).finditer(said.content))
+        if label.expected is None:
             return Mark(float(bool(matches)), matches[-1][0] if matches else "no match")
         if not matches:
             return Mark(None, "no match")
-        taken = next(filter(None, matches[-1].groups()), "")
+        taken = next(filter(None, reversed(matches[-1].groups())), matches[-1][0])
         return Mark(float(plain(taken) in map(plain, label.expected)), taken)
 
     return mark

@@ -10,9 +10,11 @@ from inferdyno.quality.sources import entries_of
 from inferdyno.records import Label, Transcript
 from inferdyno.spec import Task
 
-_ROUNDING = 1e-9
+_ROUNDING = 1e-12
 # No thousands are grouped like this.
 _DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})(?![\d,])|(?<![\d,])0,\d|\d\.\d{3},\d")
+_DECIMAL_POINT = re.compile(r"\.(?!\d{3}(?!\d))\d|(?<![\d.])0\.\d")
+_EITHER_WAY = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,])")
 
 
 def items(task: Task) -> Iterator[Item]:
@@ -20,13 +22,18 @@ def items(task: Task) -> Iterator[Item]:
     # A worked solution has its result after ####.
     labels = [str(entry.required_label()).rpartition("####")[2] for entry in entries]
     decimal_commas = any(map(_DECIMAL_COMMA.search, labels))
+    decimal_points = any(map(_DECIMAL_POINT.search, labels))
     for entry, label in zip(entries, labels, strict=True):
         if decimal_commas and isinstance(entry.label, str):
-            if re.search(r"\.(?!\d{3}(?!\d))\d", label):
+            if _DECIMAL_POINT.search(label):
                 raise entry.row.error(
                     "this answer has a decimal point, and another a decimal comma"
                 )
             label = label.replace(".", "").replace(",", ".")
+        elif entry.row.separator == ";" and not decimal_points and _EITHER_WAY.search(label):
+            raise entry.row.error(
+                f"'{label[:40]}' may have decimals or thousands; drop the mark, or add a 0"
+            )
         number = only_number(label)
         if number is None or not math.isfinite(number):
             raise entry.row.error(f"the right answer must be one number, not '{label[:40]}'")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from inferdyno.errors import InputError
-from inferdyno.quality.answer_text import NO_JSON, json_in, same_json
+from inferdyno.quality.answer_text import NO_JSON, json_in, same_json, strict_json
 from inferdyno.quality.protocol import Item, Mark, Marker, TaskKind
 from inferdyno.quality.schemas import validator_for
 from inferdyno.quality.sources import Entry, entries_of
@@ -14,13 +14,16 @@ from inferdyno.spec import Task
 
 def _items(task: Task) -> Iterator[Item]:
     for entry in entries_of(task):
-        own, expected = _schema_of(entry), entry.as_json(entry.label)
+        own, label = _schema_of(entry), entry.label
         if own is None and task.schema is None:
             raise entry.row.error("neither the row nor the task has a `schema`")
         try:
             follows = validator_for(task.schema if own is None else own)
         except InputError as error:
             raise entry.row.error(str(error)) from None
+        expected = (
+            label if follows(label) and strict_json(str(label)) is NO_JSON else entry.as_json(label)
+        )
         if expected is not None and not follows(expected):
             raise entry.row.error("the right answer does not follow the schema")
         yield entry.item(expected, own)

@@ -47,6 +47,13 @@ def failures(report: Report, brief: bool = False) -> Lines:
         for each in report.deployments
         if each.error
     ]
+    scored = {(each.deployment, each.task) for each in report.quality}
+    lines += [
+        f"Unfinished: {each.name} has no scores for {task}; run it again to resume"
+        for each in report.deployments
+        for task in each.quality_tasks
+        if (each.name, task) not in scored and not each.error
+    ]
     return Lines(_at_most([Line(text, "bad") for text in lines]))
 
 

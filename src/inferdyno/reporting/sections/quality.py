@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from inferdyno.quality.summary import TaskResult
+from inferdyno.quality.verdict import NO_ANSWER
 from inferdyno.reporting.blocks import Block, Line, Lines, tabulate, without_empty
 
 _COLUMNS: dict[str, Callable[[TaskResult], str | None]] = {
@@ -66,7 +67,10 @@ def _notes(results: list[TaskResult]) -> list[Line]:
         if each.truncated > worth_a_note and not _is_agreement(each):
             share = f"{each.truncated / each.items:.0%} of the answers"
             notes.append(_note(False, where, f"{share} reached max_output_tokens, and score 0"))
-        if each.unparsed > worth_a_note:
+        if (empty := each.errors.get(NO_ANSWER, 0)) > worth_a_note:
+            told = f"{empty:,} items have no answer to compare; raise max_output_tokens"
+            notes.append(_note(False, where, told))
+        elif each.unparsed > worth_a_note:
             share = f"{each.unparsed / each.items:.0%} of the answers"
             notes.append(_note(False, where, f"{share} could not be read; see `inferdyno answers`"))
         if gate := each.gate:
