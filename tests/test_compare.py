@@ -41,6 +41,21 @@ def test_equal_servers_rarely_regress():
     assert sum(not inferdyno.compare(runs[n], runs[n + 1]).ok for n in range(40)) <= 3
 
 
+def test_a_worse_tail_is_a_regression_where_it_has_a_target():
+    for name, jitter_ms in (("old", 0), ("new", 90)):
+        write_run(
+            name, {"d": deployment({1: 100}, jitter_ms=jitter_ms, waves=200)}, {"ttft_p95": 0.15}
+        )
+    found = verdicts(inferdyno.compare("old", "new"))
+    assert (found["ttft_mean"], found["ttft_p95"]) == ("unchanged", "regression")
+
+
+def test_what_b_did_not_run_is_no_pass():
+    write_run("old", {"d": deployment({1: 100, 32: 100})})
+    write_run("new", {"d": deployment({1: 100})})
+    assert (inferdyno.compare("old", "new").ok, inferdyno.compare("new", "old").ok) == (False, True)
+
+
 def test_a_failed_check_is_no_pass():
     done = cli("compare", run("old", 100), run("new", 1, checks=[FAILED]))
     assert (done.returncode, "3 requests failed" in done.stdout) == (1, True)

@@ -116,7 +116,7 @@ def test_a_price_given_later_must_fit_what_was_measured():
         ("cpu=g6e.2xlarge", "ran on a CPU"),
         ("gpu=g6e.2xlarge", "not t4"),
         ("gpi=1", "'gpu'"),
-        ("0", "> 0"),
+        ("0", "above 0"),
     ):
         done = cli("report", run, "--price", price)
         assert (done.returncode, cause in done.stderr) == (2, True)

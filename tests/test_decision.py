@@ -98,9 +98,45 @@ def test_when_nothing_qualifies_each_has_its_reason():
     assert advice.excluded["dead"] == "the engine exited"
 
 
-def test_only_loads_that_all_ran_are_compared():
-    assert choose(a=deployment({1: 200, 64: 200}), b=deployment({1: 100})).deployments == ["b"]
-    assert choose(a=deployment({4: 200}), b=deployment({1: 100})).deployments == []
+def test_only_loads_that_all_ran_are_compared_and_a_better_one_is_not_hidden():
+    advice = choose(a=deployment({1: 200, 64: 200}), b=deployment({1: 100}))
+    assert advice.deployments == ["b"] and advice.headline.startswith("No clear choice: b")
+    assert advice.headline.endswith("a does better at chat cold c=64.")
+    assert (
+        choose(a=deployment({4: 200}), b=deployment({1: 100})).headline == "Nothing can be ranked."
+    )
+
+
+@pytest.mark.parametrize("short", [{}, {"checks": [FAILED]}])
+def test_one_short_run_narrows_no_ones_sweep(short):
+    sweeps = {"batcher": deployment({1: 200, 32: 200}), "snappy": deployment({1: 50, 32: 9000})}
+    advice = choose(smoke=deployment({1: 100}, **short), **sweeps)
+    assert (advice.deployments, list(advice.excluded)) == (["batcher"], ["smoke"])
+
+
+def test_with_a_demand_the_smallest_bill_wins():
+    def rented(instance, kind):
+        return {"hardware": {"instance": instance, "accelerator": kind, "accelerators": 1}}
+
+    run = write_run("run", {
+        "p5": deployment({1: 10}, spec=rented("aws/p5.48xlarge", "h100-sxm")),
+        "g6": deployment({1: 400}, spec=rented("aws/g6e.2xlarge", "l40s")),
+    })  # fmt: skip
+    chosen = [
+        inferdyno.report(run, demand=d).recommendation.deployments for d in (None, "2/s", "900/s")
+    ]
+    assert chosen == [["p5"], ["g6"], ["p5"]]
+
+
+def test_each_raw_flag_is_a_difference_of_its_own():
+    flags = {"args": ["--kv-cache-dtype", "fp8", "--no-async-scheduling"]}
+    [found] = choose(a=deployment({1: 9}), b=deployment({1: 9}, spec=flags)).explanations
+    assert ([each.after for each in found.differences], found.cause) == (["fp8", "true"], None)
+
+
+def test_equal_deployments_mostly_share_a_frontier():
+    twins = {name: deployment({4: 100}, noise=0.3) for name in "ab"}
+    assert sum(len(efficient(report_on(**twins))) == 2 for _ in range(20)) >= 16
 
 
 @pytest.mark.parametrize("other", [{"cache": "warm"}, {"input_tokens": 130}, {"tokens": 12}])

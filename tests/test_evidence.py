@@ -257,7 +257,13 @@ def test_settings_are_held_against_what_the_engine_reports(engines, log, verdict
 def test_verify_finds_a_changed_byte_in_every_file_of_a_run(engines):
     inferdyno.run(engines.study({"a": engines.deployment(counts=1)}, loads={"requests": 2}), "run")
     files = [Path("run/manifest.json"), *Path("run").glob("*/*")]
-    assert {each.parent.name for each in files} == {"run", "samples", "readings", "logs"}
+    assert {each.parent.name for each in files} == {
+        "run",
+        "samples",
+        "readings",
+        "summaries",
+        "logs",
+    }
     for file in files:
         whole = file.read_bytes()
         file.write_bytes(whole.replace(b"1", b"2", 1))

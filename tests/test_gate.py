@@ -54,8 +54,8 @@ def test_an_inconclusive_pick_is_unverified_until_more_items_settle_it(answering
     report = inferdyno.run(study_of(servers, limit=50), "out")
     advice = report.recommendation
     assert report.ok and advice.headline.startswith("Ship cheap (quality unverified)")
-    assert "more items would settle it" in " ".join(advice.reasons)
-    assert "no further check of its answers is base" in advice.reasons[-1]
+    assert "more items would settle it" in " ".join(advice.picks[0].caveats)
+    assert "no further check of its answers is base" in advice.picks[0].reasons[-1]
     assert Path("out/report.html").read_text().count("cheap (quality unverified)") >= 2
 
     limit = 50 + report.quality[1].gate.more_items

@@ -105,6 +105,7 @@ def test_five_tools_on_one_server_are_ranked_together(public_data):
     assert len(report.recommendation.deployments) == 5
     [flattered] = [c for c in report.recommendation.caveats if "chunk with no token" in c]
     assert flattered.endswith(": vllm-0.32.0.full.")
+    assert not inferdyno.report("run", slo={"ttft_p95": "50ms"}).recommendation.deployments
     assert report.cells[0].ttft_ms.p95 and " the the" not in all_text_in("run")
 
 
@@ -167,6 +168,20 @@ def test_a_target_is_met_only_if_a_published_percentile_proves_it(slo, met):
     assert inferdyno.report("run", slo=slo).cells[0].meets_slo == met
 
 
+@pytest.mark.parametrize(
+    ("changes", "load"),
+    [
+        ({"max_concurrency": 1024}, "c=8"),
+        ({"max_concurrency": None, "ramp_up_strategy": "linear"}, "c=?"),
+        ({"request_rate": 4, "burstiness": float("inf")}, "4/s constant cap 1"),
+    ],
+)
+def test_the_load_is_what_was_really_sent(changes, load):
+    assert (
+        inferdyno.import_runs(written("a.json", **changes), "run").cells[0].cell.load.label == load
+    )
+
+
 def test_failed_requests_make_an_import_ineligible():
     done = cli("import", written("a.json", completed=6), "--out", "run")
     assert (done.returncode, "2 of its requests failed" in done.stdout) == (1, True)
@@ -207,6 +222,9 @@ def test_a_table_as_people_save_it(text):
             "deployment,workload,input_tokens,rate,requests_per_s\na,w,9,1,1\na,w,99,2,2",
             "other prompts or lengths",
         ),
+        ("deployment,requests_per_s\nA,1\na,2", "spell it one way"),
+        ("deployment,requests_per_s\na,1\nTotal,1", "sums up"),
+        ("deployment,output_tokens,requests_per_s,output_tokens_per_s\na,200,50,1000", "10,000"),
         ("a,b\n1,2", "no header line"),
     ],
 )

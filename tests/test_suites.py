@@ -103,5 +103,5 @@ def test_the_ladder_pools_its_groups_by_all_tokens_over_all_time(serve):
         sum(c.output_tokens for c in top) / sum(c.seconds for c in top)
     )
     assert point.mean_of_groups_tokens_per_s == approx(sum(c.output_tokens_per_s for c in top) / 6)
-    assert "All prompt groups together" in Path("run/report.html").read_text()
+    assert "By prompt group" in Path("run/report.html").read_text()
     assert "All prompt groups together" in cli("report", "run").stdout

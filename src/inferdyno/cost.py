@@ -39,6 +39,10 @@ class Tariff(msgspec.Struct, frozen=True, kw_only=True):
     replicas_an_instance: int = 1
     months_old: int | None = None
 
+    @property
+    def is_a_share(self) -> bool:
+        return self.accelerators != self.instance.accelerators
+
 
 class Work(msgspec.Struct, frozen=True):
     """What one replica gets through, at a load that meets the targets."""

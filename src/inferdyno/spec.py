@@ -79,6 +79,7 @@ class Load(Pacing, frozen=True, kw_only=True):
             level = f"{self.rate:g}/s" + ("" if self.arrivals == "poisson" else f" {self.arrivals}")
         else:
             level = f"c={self.concurrency or '?'}"
+        level += f" cap {self.max_concurrency}" if self.max_concurrency else ""
         return level + (" ramp" if self.ramp else "")
 
     def without_level(self) -> "Load":

@@ -57,10 +57,13 @@ class Estimate(msgspec.Struct, frozen=True):
 class Ratio(msgspec.Struct, frozen=True):
     value: float
     interval: tuple[float, float] | None
+    # Without an interval: the usual share, or that of the one side that has an interval.
+    noise: float = NOISE
 
     @property
     def verdict(self) -> Literal["higher", "lower", "tie"]:
-        low, high = self.interval or (self.value / (1 + NOISE), self.value * (1 + NOISE))
+        margin = 1 + self.noise
+        low, high = self.interval or (self.value / margin, self.value * margin)
         return "higher" if low > 1 else "lower" if high < 1 else "tie"
 
 
@@ -111,6 +114,14 @@ def pooled_quantiles(groups: list[list[float]], shares: Values) -> list[float]:
     centres = weights.cumsum() - weights / 2
     wanted = centres[0] + shares * (centres[-1] - centres[0])
     return list(np.interp(wanted, centres, values[order]).tolist())
+
+
+def percentile_errors(groups: list[list[float]], count: int) -> list[float]:
+    """Relative, from the order statistics that hold each percentile 95 times in 100."""
+    reach = 1.96 * np.sqrt(PERCENTILE_SHARES * (1 - PERCENTILE_SHARES) / count)
+    ends = pooled_quantiles(groups, np.append(PERCENTILE_SHARES - reach, PERCENTILE_SHARES + reach))
+    pairs = zip(ends[: len(reach)], ends[len(reach) :], strict=True)
+    return [math.log(high / low) / (2 * 1.96) if low > 0 else 0.0 for low, high in pairs]
 
 
 def t_95(degrees_of_freedom: int) -> float:
@@ -171,9 +182,10 @@ def geometric_mean(estimates: list[Estimate]) -> Estimate:
 
 def ratio(numerator: Estimate, denominator: Estimate) -> Ratio:
     value = numerator.value / denominator.value
-    return Ratio(
-        value, estimate(value, *_combined_error([(1, numerator), (1, denominator)])).interval
-    )
+    both = (numerator, denominator)
+    interval = estimate(value, *_combined_error([(1, each) for each in both])).interval
+    known = [each.interval[1] / each.value - 1 for each in both if each.interval and not interval]
+    return Ratio(value, interval, max([NOISE, *known]))
 
 
 def _combined_error(weighted: list[tuple[float, Estimate]]) -> tuple[float | None, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 _MAKERS_WORDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "google"}
+_LESSER_PARTS = {"laptop", "d"}
 # A driver calls an h100-sxm "H100 80GB HBM3", and an h200-sxm just "H200".
 _SAID_FOR_SXM = {"hbm3", "h200", "b200"}
 
@@ -33,7 +34,11 @@ def is_of_kind(name: str, kind: str | None) -> bool:
     """Either may leave the memory and the form out."""
     told, asked = _words(name), _words(kind or "")
     sizes = {word for word in told | asked if re.fullmatch(r"\d+gb", word)}
-    if len(sizes) > 1 or ("sxm" in asked and told & {"pcie", "nvl"}):
+    if (
+        len(sizes) > 1
+        or (kind and (told - asked) & _LESSER_PARTS)
+        or ("sxm" in asked and told & {"pcie", "nvl"})
+    ):
         return False
     return asked - sizes - {"sxm"} <= told
 

@@ -16,10 +16,8 @@ def compare(
     with exit_on_error(as_json):
         from inferdyno.reporting.forms.terminal import print_blocks
         from inferdyno.reporting.sections.comparison import comparison
-        from inferdyno.spec import Share
-        from inferdyno.study.options import read_options
 
-        result = inferdyno.compare(a, b, threshold=read_options(threshold, Share, "threshold"))
+        result = inferdyno.compare(a, b, threshold=threshold)
         if as_json:
             print_json(result)
         else:

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -40,21 +39,18 @@ def report(
     """Show the figures, costs and recommendation of stored runs."""
     with exit_on_error(as_json):
         from inferdyno.reporting.export import check_destination
-        from inferdyno.spec import Cost, Slo
-        from inferdyno.study.options import read_options
 
         for path in output or ():
             check_destination(path)
-        cost = read_options({"utilization": utilization, "api_price": api_price}, Cost)
         result = inferdyno.report(
             runs,
-            slo=read_options(split_targets(slo), Slo, "slo") if slo else None,
+            slo=split_targets(slo),
             baseline=baseline,
-            price=dict(map(_read_price, price or ())),
+            price={name or "*": p for name, _, p in (each.rpartition("=") for each in price or ())},
             prices=prices,
-            utilization=cost.utilization if utilization else None,
+            utilization=utilization,
             demand=demand,
-            api_price=cost.api_price,
+            api_price=api_price,
         )
         for path in output or ():
             inferdyno.save_report(result, path)
@@ -63,9 +59,3 @@ def report(
         elif result.unreadable:
             typer.echo("\n".join(f"Left out: {cause}" for cause in result.unreadable), err=True)
     finish(result.ok, f"Report: {', '.join(map(str, output))}" if output else None)
-
-
-def _read_price(text: str) -> tuple[str, float | str]:
-    name, _, price = text.rpartition("=")
-    dollars = re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", price.strip())
-    return name or "*", float(dollars[1]) if dollars else price

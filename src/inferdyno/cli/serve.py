@@ -31,9 +31,9 @@ def serve(
     """Serve a model with the built-in PyTorch engine, over OpenAI's API."""
     given = dict(locals())
     with exit_on_error(as_json=False, when_interrupted="stopped"):
+        from inferdyno.readers.options import read_options
         from inferdyno.serve import serve
         from inferdyno.spec import Settings
-        from inferdyno.study.options import read_options
 
         written = {key: given[key] for key in Settings.__struct_fields__ if key in given}
         settings = read_options(written | {"speculation": ngram and {"ngram": ngram}}, Settings)

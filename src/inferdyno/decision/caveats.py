@@ -23,7 +23,7 @@ def listed(names: Iterable[str]) -> str:
 def caveats_on_pick(deployment: DeploymentResult, gate: Gate, role: Role) -> list[str]:
     caveats = [f"Its quality is unverified: {gate.reason}."] if gate.status == "unverified" else []
     tariff = deployment.tariff
-    if tariff and tariff.replicas_an_instance > 1 and role == "cheapest":
+    if tariff and tariff.is_a_share and role == "cheapest":
         instance = tariff.instance
         caveats.append(
             f"It pays for {tariff.accelerators}/{instance.accelerators} of {instance.name}. If the"
@@ -62,6 +62,7 @@ def caveats_on_field(
         "Imported, so that none of the checks could be made": that(lambda d: d.origin),
         "Their own latencies allow less throughput than is stated for": warned("littles_law"),
         "TTFT was timed to a chunk with no token, and is too low, for": warned("first_token"),
+        "Fewer requests were completed a second than were sent, for": warned("rate_reached"),
         "The load is not known for": with_cell(lambda c: not c.cell.load.level),
         f"With no interval, a difference under {NOISE:.0%} counts as a tie for": named(
             each.deployment for each in field.standings if not each.output_tokens_per_s.interval
@@ -89,7 +90,7 @@ def caveats_on_field(
         "There are no latency targets (slo), so any latency was accepted.": not any(
             each.slo for each in compared
         ),
-        f"{field.left_out_points:,} results at tests that not all of them ran were left out.": (
+        f"Results left out, since not all of them ran the test: {field.left_out_points:,}.": (
             field.left_out_points
         ),
     }

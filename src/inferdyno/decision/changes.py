@@ -1,10 +1,12 @@
 """What changed between two deployments, and what it did to the figures."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from inferdyno.decision.points import Point
 from inferdyno.decision.standing import best_of
-from inferdyno.decision.traits import Difference, differences, traits_of
+from inferdyno.decision.traits import PARTS_OF_THE_BUILD, Difference, differences, traits_of
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.stats import Estimate, Ratio, ratio
 
@@ -47,7 +49,8 @@ def explain(deployments: list[DeploymentResult], points: list[Point]) -> list[Ex
         # The lightest and the heaviest: a dict keeps the last that it is given.
         ends = [{a.key[:2]: a for a, _ in each}.values() for each in (pairs[::-1], pairs)]
         shown = [(a, b) for a, b in pairs if any(a in each for each in ends)]
-        in_full_view = all(_is_described(each) for each in (before, after))
+        unknown = any(d.what in PARTS_OF_THE_BUILD and None in (d.before, d.after) for d in found)
+        in_full_view = _is_described(before) and _is_described(after) and not unknown
         explanations.append(
             Explanation(
                 deployment=after.name,
@@ -76,12 +79,14 @@ def same_tests(before: list[Point], after: list[Point]) -> list[tuple[Point, Poi
     return [(a, b) for a, b in pairs if b]
 
 
-def effects_of(before: Point, after: Point) -> list[Effect]:
+def effects_of(before: Point, after: Point, targets: Iterable[str] = ()) -> list[Effect]:
     """Latencies are left out where the loads differ, since they would show only that."""
     figures = {"output_tokens_per_s": (before.output_tokens_per_s, after.output_tokens_per_s)}
     same_load = before.load.level == after.load.level
     for name in _LATENCIES if same_load else ():
         figures |= _latencies(before, after, name)
+    for target in targets if same_load else ():
+        figures[target] = before.latency_estimate(target), after.latency_estimate(target)
     test = before.test if same_load else f"{before.test}, then {after.load.label}"
     return [
         Effect(test, figure, a.value, b.value, ratio(b, a))

@@ -13,6 +13,8 @@ Merit = Literal["output_tokens_per_s", "requests_per_s", "usd_per_million_output
 _MERITS: tuple[Merit, ...] = (
     "output_tokens_per_s", "requests_per_s", "usd_per_million_output_tokens",
 )  # fmt: skip
+# A cell of two waves has an interval so wide that it would hide every point after it.
+_BEYOND_NOISE = 1.5
 _STATISTICS = ("p95", "p90", "p99", "p50", "mean")
 
 
@@ -72,21 +74,22 @@ def frontier_of(points: list[Point], latency: str, merit: Merit) -> Frontier | N
     """A slower point must gain more than noise over every quicker one that is on the frontier."""
     by_cost = merit == "usd_per_million_output_tokens"
     known = [
-        (Estimate(latency_ms), worth, point)
+        (ms, worth, point)
         for point in points
         if point.eligible
-        and (latency_ms := point.latency(latency))
+        and (ms := point.latency_estimate(latency))
         and (worth := point.tokens_a_dollar if by_cost else getattr(point, merit))
     ]
     known.sort(key=lambda each: (each[0].value, -each[1].value))
     # Each step is a point, and those that cannot be told from it.
     steps: list[list[int]] = []
-    for index, (ms, worth, _) in enumerate(known):
-        last = known[steps[-1][0]] if steps else None
-        gain = ratio(worth, last[1]).verdict if last else "higher"
-        as_quick = last and ratio(ms, last[0]).verdict == "tie"
+    quickest_of_step = None
+    for index, (wait, worth, _) in enumerate(known):
+        gain = _verdict(worth, known[steps[-1][0]][1]) if steps else "higher"
+        as_quick = bool(quickest_of_step and _verdict(wait, quickest_of_step) == "tie")
         if gain == "higher":
-            steps[len(steps) - bool(as_quick) :] = [[index]]
+            steps[len(steps) - as_quick :] = [[index]]
+            quickest_of_step = quickest_of_step if as_quick else wait
         elif gain == "tie" and as_quick:
             steps[-1].append(index)
     efficient = {index for step in steps for index in step}
@@ -102,3 +105,10 @@ def frontier_of(points: list[Point], latency: str, merit: Merit) -> Frontier | N
         for i, (ms, w, p) in enumerate(known)
     ]
     return Frontier(points[0].scenario, latency, merit, marks) if marks else None
+
+
+def _verdict(ours: Estimate, theirs: Estimate) -> str:
+    found = ratio(ours, theirs)
+    if 1 / _BEYOND_NOISE < found.value < _BEYOND_NOISE:
+        return found.verdict
+    return "higher" if found.value > 1 else "lower"

@@ -84,6 +84,12 @@ def _gated(deployment: DeploymentResult, results: list[TaskResult]) -> Gate:
 
 def _ungated(deployment: DeploymentResult, reference: DeploymentResult) -> Gate:
     ours, theirs, name = _numerics(deployment), _numerics(reference), reference.name
+    if deployment is not reference and not (
+        _is_known(deployment) and _is_known(reference) and deployment.source == reference.source
+    ):
+        return Gate(
+            "unverified", f"not all that sets it apart from {name} is known, and there is no gate"
+        )
     if changed := [what for what in ours | theirs if ours.get(what) != theirs.get(what)]:
         return Gate("unverified", f"it differs from {name} in {', '.join(changed)}, with no gate")
     if quantized := _quantized(deployment.spec, deployment.origin):
@@ -93,17 +99,16 @@ def _ungated(deployment: DeploymentResult, reference: DeploymentResult) -> Gate:
     return Gate("unchanged", f"it has the weights, cache type and engine of {name}")
 
 
+def _is_known(deployment: DeploymentResult) -> bool:
+    """A tool's result file does not say how its server was set up, and a table may not."""
+    origin = deployment.origin
+    return origin is None or bool(origin.tool == "table" and origin.engine and deployment.model)
+
+
 def _numerics(deployment: DeploymentResult) -> dict[str, object]:
     spec, settings = deployment.spec, deployment.spec.settings
     if origin := deployment.origin:
-        # A tool's result file does not say how its server was set up.
-        server = None if origin.tool == "table" else deployment.name
-        return {
-            "server": server,
-            "engine": origin.engine,
-            "weights": spec.model,
-            **_of_numerics(origin),
-        }
+        return {"engine": origin.engine, "weights": spec.model, **_of_numerics(origin)}
     return {
         "server": spec.url,
         "engine": None if spec.url else (spec.engine, spec.environment, spec.program, spec.command),

@@ -9,7 +9,7 @@ from inferdyno.decision.standing import Standing
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.stats import Estimate, Ratio, ratio
 
-Role = Literal["cheapest", "leader", "single"]
+Role = Literal["fleet", "cheapest", "leader", "single"]
 
 
 class Pick(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,9 +34,13 @@ class Pick(msgspec.Struct, frozen=True, kw_only=True):
 def picks_of(
     standings: list[Standing], deployments: list[DeploymentResult], unverified: Collection[str]
 ) -> list[Pick]:
-    """The first is the recommendation: the cheapest, or with no price the fastest."""
+    """The first is the recommendation: the cheapest, at the demand if any; or else the fastest."""
     priced = [each for each in standings if each.usd_per_million_output_tokens]
-    picks = [_pick("cheapest", None, priced, _tokens_a_dollar, unverified)] if priced else []
+    billed = sorted(
+        (e for e in priced if e.usd_per_month), key=lambda e: -_tokens_a_dollar(e).value
+    )
+    picks = [_pick("fleet", None, billed, _months_a_dollar, unverified)] if billed else []
+    picks += [_pick("cheapest", None, priced, _tokens_a_dollar, unverified)] if priced else []
     picks += [_pick("leader", None, standings, _throughput, unverified)] if standings else []
     alone = {each.name: each.accelerator for each in deployments if each.accelerators == 1}
     for kind in dict.fromkeys(alone.get(each.deployment) for each in standings):
@@ -89,3 +93,8 @@ def _throughput(standing: Standing) -> Estimate:
 def _tokens_a_dollar(standing: Standing) -> Estimate:
     assert standing.usd_per_million_output_tokens
     return standing.output_tokens_per_s.with_value(1e6 / standing.usd_per_million_output_tokens)
+
+
+def _months_a_dollar(standing: Standing) -> Estimate:
+    assert standing.usd_per_month
+    return Estimate(1 / standing.usd_per_month)

@@ -8,9 +8,12 @@ from inferdyno.results.cells import CellResult
 from inferdyno.spec import Load
 from inferdyno.stats import (
     PERCENTILE_SHARES,
+    PERCENTILES,
     Distribution,
     Estimate,
     Percentiles,
+    estimate,
+    percentile_errors,
     pooled_quantiles,
     weighted_mean,
 )
@@ -44,6 +47,8 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     tpot_ms: Estimate | None
     e2e_ms: Estimate | None
     percentiles: dict[str, Percentiles]
+    # Relative standard errors, by names such as ttft_p95. Empty for an import.
+    latency_errors: dict[str, float]
     eligible: bool
     # Eligible, within the targets and keeping up, in every group.
     sustained: bool
@@ -71,6 +76,16 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         """As in ttft_p95."""
         figure, _, statistic = target.partition("_")
         return getattr(self.percentiles.get(f"{figure}_ms"), statistic, None)
+
+    def latency_estimate(self, target: str) -> Estimate | None:
+        """A percentile is known no better than the mean, whose error counts drift too."""
+        mean: Estimate | None = getattr(self, f"{target.partition('_')[0]}_ms")
+        if not (value := self.latency(target)):
+            return None
+        if not mean or mean.relative_error is None:
+            return Estimate(value)
+        error = max(mean.relative_error, self.latency_errors.get(target, 0))
+        return estimate(value, error, mean.degrees_of_freedom)
 
 
 TestKey = tuple[int, Load, float | None]
@@ -105,6 +120,7 @@ def pool(groups: list[CellResult], scenario: int) -> Point:
         tpot_ms=_mean(groups, "tpot_ms"),
         e2e_ms=_mean(groups, "e2e_ms"),
         percentiles={name: found for name in FIGURES if (found := _percentiles(groups, name))},
+        latency_errors=_latency_errors(groups),
         eligible=not checks,
         sustained=all(each.sustained for each in groups),
         why_not=_why_not(groups),
@@ -142,6 +158,17 @@ def _percentiles(groups: list[CellResult], figure: str) -> Percentiles | None:
         return own[0] if len(groups) == 1 else None
     values = [each.sketch.values[figure] for each in groups if each.sketch]
     return Distribution(fmean(d.mean for d in own), *pooled_quantiles(values, PERCENTILE_SHARES))
+
+
+def _latency_errors(groups: list[CellResult]) -> dict[str, float]:
+    errors: dict[str, float] = {}
+    count = sum(each.requests.ok or 0 for each in groups)
+    for figure in ("ttft", "tpot", "e2e"):
+        values = [each.sketch.values.get(f"{figure}_ms", []) for each in groups if each.sketch]
+        if values and all(values):
+            names = (f"{figure}_{name}" for name in PERCENTILES)
+            errors.update(zip(names, percentile_errors(values, count), strict=True))
+    return errors
 
 
 def _input_tokens_a_request(result: CellResult) -> float | None:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from inferdyno.cost import Bill, Work, bill_for, tariffs_for
+from inferdyno.cost import Bill, bill_for, tariffs_for
 from inferdyno.decision.curves import Curve, ranked_points
 from inferdyno.decision.points import Point
-from inferdyno.decision.standing import best_of
+from inferdyno.decision.standing import best_of, work_of
 from inferdyno.records import Instance
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.spec import Cost
@@ -43,16 +43,14 @@ def quotes_of(
     by_name, quotes = {each.name: each for each in deployments}, []
     for (scenario, name), points in sorted(tests.items(), key=lambda pair: pair[0][0]):
         best, deployment = best_of(points), by_name.get(name)
-        if not (best and best.output_tokens_per_s and deployment):
+        if not (best and deployment):
             continue
-        requests_per_s = best.requests_per_s and best.requests_per_s.value
-        work = Work(best.output_tokens_per_s.value, requests_per_s, best.input_tokens_a_request)
         own = deployment.tariff
         others = offers.get((deployment.accelerator or "", deployment.accelerators or 0), [])
         others = [each for each in others if not own or each.instance.name != own.instance.name]
         quotes += [
             Quote(
-                **msgspec.structs.asdict(bill_for(work, tariff, cost)),
+                **msgspec.structs.asdict(bill_for(work_of(best), tariff, cost)),
                 deployment=name,
                 scenario=scenario,
                 test=best.test,

@@ -1,5 +1,6 @@
 """The recommendation, with its reasons."""
 
+import math
 from typing import Literal
 
 import msgspec
@@ -9,14 +10,20 @@ from inferdyno.decision.caveats import caveats_on_field, caveats_on_pick, listed
 from inferdyno.decision.changes import Explanation, explain
 from inferdyno.decision.curves import Curve
 from inferdyno.decision.gate import Gate
-from inferdyno.decision.picks import Pick, picks_of
-from inferdyno.decision.standing import Standing, survey
+from inferdyno.decision.picks import Pick, Role, picks_of
+from inferdyno.decision.standing import NOT_COMPARABLE, Field, Standing, survey
 from inferdyno.decision.traits import Traits, distinctive, traits_of
 from inferdyno.results.cells import CellResult
 from inferdyno.results.deployments import DeploymentResult
+from inferdyno.spec import Cost
 from inferdyno.stats import Ratio
 
 _MOST_EXPLAINED = 40
+_MERITS = {
+    "fleet": ("the lowest monthly cost at the demand", ""),
+    "cheapest": ("the lowest cost", "tokens a dollar"),
+    **dict.fromkeys(("leader", "single"), ("the highest throughput", "throughput")),
+}
 _PREFERENCES = {
     "quality": "it alone needs no further check of its answers",
     "latency": "its answers come soonest",
@@ -45,6 +52,7 @@ def recommend(
     cells: list[CellResult],
     curves: list[Curve],
     gates: dict[str, Gate],
+    cost: Cost,
 ) -> Recommendation:
     """The cheapest deployment that meets the targets and the gate; unpriced, the fastest."""
     barred = {
@@ -52,8 +60,11 @@ def recommend(
         for each in deployments
         if gates[each.name].status == "fail"
     }
-    field = survey(deployments, curves, barred)
-    by_cost = sorted(field.standings, key=lambda each: -(each.tokens_per_s_per_usd_an_hour or 0))
+    field = survey(deployments, curves, barred, cost)
+    by_cost = sorted(
+        field.standings,
+        key=lambda s: (s.usd_per_month or math.inf, -(s.tokens_per_s_per_usd_an_hour or 0)),
+    )
     standings = {each.deployment: each for each in by_cost}
     ranked = {each.name: each for each in deployments if each.name in standings}
     unverified = {name for name in standings if gates[name].status == "unverified"}
@@ -73,8 +84,10 @@ def recommend(
     return Recommendation(
         deployments=names,
         unverified=[name for name in names if name in unverified],
-        basis="cost" if picks and picks[0].role == "cheapest" else "throughput",
-        headline=_headline(picks[0], unverified, has_targets) if picks else "Nothing qualifies.",
+        basis="cost" if picks and picks[0].role != "leader" else "throughput",
+        headline=_headline(picks[0], unverified, has_targets, _rival(picks[0], field, deployments))
+        if picks
+        else _nothing(field),
         picks=picks,
         caveats=caveats_on_field(field, list(ranked.values()), cells) if picks else [],
         standings=by_cost,
@@ -84,16 +97,33 @@ def recommend(
     )
 
 
-def _headline(pick: Pick, unverified: set[str], has_targets: bool) -> str:
+def _nothing(field: Field) -> str:
+    unranked = field.excluded and set(field.excluded.values()) <= set(NOT_COMPARABLE)
+    return "Nothing can be ranked." if unranked else "Nothing qualifies."
+
+
+def _rival(pick: Pick, field: Field, deployments: list[DeploymentResult]) -> Standing | None:
+    """The one that would win at a load that the others did not run."""
+    best = picks_of(field.at_any_load, deployments, ())[0] if field.left_out_points else pick
+    if pick.deployment in best.deployments:
+        return None
+    return next(each for each in field.at_any_load if each.deployment == best.deployment)
+
+
+def _headline(pick: Pick, unverified: set[str], has_targets: bool, rival: Standing | None) -> str:
     names = [f"{n} (quality unverified)" if n in unverified else n for n in pick.deployments]
-    priced = pick.role == "cheapest"
-    merit = "the lowest cost" if priced else "the highest throughput"
-    merit += " within the latency targets" if has_targets else ""
+    merit = _MERITS[pick.role][0] + " within the latency targets" * has_targets
+    if rival:
+        return (
+            f"No clear choice: {names[0]} has {merit} at the loads that all ran, and"
+            f" {rival.deployment} does better at {listed(rival.best_cells)}."
+        )
     if pick.tied_with:
         return f"A tie between {listed(names)} for {merit}."
     if not pick.margins:
-        return f"Ship {names[0]}: the only {'priced ' if priced else ''}deployment that qualifies."
-    if next(iter(pick.margins.values())).interval is None:
+        priced = "priced " * (pick.role != "leader")
+        return f"Ship {names[0]}: the only {priced}deployment that qualifies."
+    if next(iter(pick.margins.values())).interval is None and pick.role != "fleet":
         return f"{names[0]} leads for {merit}, with no interval to tell by how much."
     return f"Ship {names[0]}: {merit}."
 
@@ -102,10 +132,11 @@ def _reasons(
     pick: Pick, standing: Standing, picked: set[str], gates: dict[str, Gate], has_targets: bool
 ) -> list[str]:
     """It is set against the runner-up, and against the other picks."""
-    unit = "tokens a dollar" if pick.role == "cheapest" else "throughput"
     rivals = [name for place, name in enumerate(pick.margins) if place == 0 or name in picked]
     reasons = [_describe(standing, has_targets)]
-    reasons += [_compare(name, pick.margins[name], unit) for name in rivals]
+    reasons += [_compare(name, pick.margins[name], pick.role) for name in rivals]
+    if pick.role == "fleet" and standing.api_usd_per_month:
+        reasons.append(f"The same demand costs ${standing.api_usd_per_month:,.0f} through the API.")
     if pick.preferred_for:
         reasons.append(f"Of those that tie, {_PREFERENCES[pick.preferred_for]}.")
     if (gate := gates[pick.deployment]).status == "pass":
@@ -125,8 +156,10 @@ def _describe(standing: Standing, has_targets: bool) -> str:
     return f"{text} ({over}{', '.join(standing.best_cells)})."
 
 
-def _compare(other: str, margin: Ratio, unit: str) -> str:
-    doubt = "no interval"
+def _compare(other: str, margin: Ratio, role: Role) -> str:
+    if role == "fleet":
+        return f"The monthly bill of {other} is {margin.value:.2f} times its own."
+    unit, doubt = _MERITS[role][1], "no interval"
     if margin.interval:
         doubt = f"95% interval {margin.interval[0]:.2f} to {margin.interval[1]:.2f}"
     ending = ", which does not tell them apart" if margin.verdict == "tie" else ""

@@ -1,15 +1,22 @@
 """What each deployment can do, on the workloads and loads that all of them ran."""
 
 from collections import Counter, defaultdict
+from itertools import combinations_with_replacement
+from typing import Any
 
 import msgspec
 
+from inferdyno.cost import Tariff, Work, bill_for
 from inferdyno.decision.curves import Curve, ranked_points
 from inferdyno.decision.points import Point, TestKey
 from inferdyno.results.deployments import DeploymentResult
+from inferdyno.spec import Cost
 from inferdyno.stats import Estimate, geometric_mean
 
+_MOST_PLANS = 30
 _NOT_THE_SAME = "its prompts, lengths, cache mode or load are not those of any other"
+_NO_THROUGHPUT = "it has no throughput to rank"
+NOT_COMPARABLE = (_NOT_THE_SAME, _NO_THROUGHPUT)
 
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +27,9 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens_per_s: Estimate
     usd_per_million_output_tokens: float | None
     tokens_per_s_per_usd_an_hour: float | None
+    # Of whole instances, to serve the demand; and of the same through an API.
+    usd_per_month: float | None
+    api_usd_per_month: float | None
     ttft_ms: Estimate | None
     tpot_ms: Estimate | None
     e2e_ms: Estimate | None
@@ -33,10 +43,12 @@ class Field(msgspec.Struct, frozen=True):
     # The points that were compared, and how many others could not be.
     points: list[Point]
     left_out_points: int
+    # As `standings`, had each been allowed every load that it ran on the same workloads.
+    at_any_load: list[Standing]
 
 
 def survey(
-    deployments: list[DeploymentResult], curves: list[Curve], barred: dict[str, str]
+    deployments: list[DeploymentResult], curves: list[Curve], barred: dict[str, str], cost: Cost
 ) -> Field:
     """`barred` has the deployments that are out whatever their speed, each with its reason."""
     excluded = barred | {d.name: d.error.partition("\n")[0] for d in deployments if d.error}
@@ -45,24 +57,38 @@ def survey(
     measured: dict[str, list[Point]] = {d.name: [] for d in deployments if d.name not in excluded}
     for point in ranked:
         measured.get(point.deployment, []).append(point)
-    tests = {name: dict.fromkeys(point.key for point in own) for name, own in measured.items()}
-    common = _common_tests(tests)
-    standings, compared, left_out = [], [], 0
+    entrants = {name: own for name, own in measured.items() if any(p.eligible for p in own)}
+    common = _tests_to_rank([frozenset(p.key for p in own) for own in entrants.values()])
+    scenarios, tariffs = {test[0] for test in common}, {d.name: d.tariff for d in deployments}
+    standings, at_any_load, compared, left_out = [], [], [], 0
     for name, own in measured.items():
-        if not own:
-            excluded[name] = "it has no throughput to rank"
-        elif not (common and common <= tests[name].keys()):
-            excluded[name] = "it did not run the test that is ranked" if common else _NOT_THE_SAME
+        if name not in entrants:
+            excluded[name] = _why_none_qualifies(own) if own else _NO_THROUGHPUT
+        elif not (common and common <= {point.key for point in own}):
+            excluded[name] = "it did not run every test that is ranked" if common else _NOT_THE_SAME
         else:
             shared = [point for point in own if point.key in common]
             compared += shared
             left_out += len(own) - len(shared)
-            if isinstance(outcome := _stand(name, shared), str):
-                excluded[name] = outcome
+            outcome = widest = _stand(shared, tariffs[name], cost)
+            if len(shared) < len(own):
+                widest = _stand([p for p in own if p.scenario in scenarios], tariffs[name], cost)
+            at_any_load += [] if isinstance(widest, str) else [widest]
+            if isinstance(outcome, str):
+                narrowed = (
+                    "every load that the others ran" if len(shared) < len(own) else "every load"
+                )
+                excluded[name] = outcome.replace("every load", narrowed, 1)
             else:
                 standings.append(outcome)
     standings.sort(key=lambda each: -each.output_tokens_per_s.value)
-    return Field(standings, excluded, compared, left_out)
+    return Field(standings, excluded, compared, left_out, at_any_load)
+
+
+def work_of(point: Point) -> Work:
+    assert point.output_tokens_per_s
+    requests_per_s = point.requests_per_s and point.requests_per_s.value
+    return Work(point.output_tokens_per_s.value, requests_per_s, point.input_tokens_a_request)
 
 
 def best_of(points: list[Point]) -> Point | None:
@@ -71,14 +97,20 @@ def best_of(points: list[Point]) -> Point | None:
     return max(rates, key=lambda pair: pair[0].value)[1] if rates else None
 
 
-def _common_tests(tests: dict[str, dict[TestKey, None]]) -> set[TestKey]:
-    """Those that all ran. With none, those of the largest party that shares one."""
-    runners = Counter(test for own in tests.values() for test in own)
-    entrants = sum(map(bool, tests.values()))
-    for test, count in runners.most_common(1):
-        if count > 1 or entrants == 1:
-            return set.intersection(*(set(own) for own in tests.values() if test in own))
-    return set()
+def _tests_to_rank(tests: list[frozenset[TestKey]]) -> frozenset[TestKey]:
+    """Those that make the most results comparable, so that one short run narrows no one's sweep."""
+    plans = Counter(tests)
+    usual = [plan for plan, _ in plans.most_common(_MOST_PLANS)]
+    runners = Counter(test for own in tests for test in own).most_common(1)
+    candidates = [a & b for a, b in combinations_with_replacement(usual, 2)]
+    candidates += [frozenset.intersection(*(p for p in plans if test in p)) for test, _ in runners]
+
+    def worth(candidate: frozenset[TestKey]) -> tuple[int, int]:
+        party = sum(count for plan, count in plans.items() if candidate <= plan)
+        return party * len(candidate) * (party > 1 or len(tests) == 1), len(candidate)
+
+    best = max(dict.fromkeys(candidates), key=worth, default=frozenset())
+    return best if worth(best)[0] else frozenset()
 
 
 def _unable(deployments: list[DeploymentResult], points: list[Point]) -> dict[str, str]:
@@ -95,7 +127,7 @@ def _unable(deployments: list[DeploymentResult], points: list[Point]) -> dict[st
     return {name: reason for name, reason in unable.items() if name not in ran}
 
 
-def _stand(name: str, points: list[Point]) -> Standing | str:
+def _stand(points: list[Point], tariff: Tariff | None, cost: Cost) -> Standing | str:
     scenarios: dict[int, list[Point]] = defaultdict(list)
     for point in points:
         scenarios[point.scenario].append(point)
@@ -111,11 +143,21 @@ def _stand(name: str, points: list[Point]) -> Standing | str:
 
     throughput, a_dollar = overall("output_tokens_per_s"), overall("tokens_a_dollar")
     assert throughput
+    fleets = (
+        [bill_for(work_of(p), tariff, cost).fleet for p in best] if tariff and cost.demand else []
+    )
+
+    def monthly(figure: str) -> float | None:
+        bills: list[Any] = [getattr(each, figure, None) for each in fleets]
+        return geometric_mean(list(map(Estimate, bills))).value if bills and all(bills) else None
+
     return Standing(
-        deployment=name,
+        deployment=points[0].deployment,
         output_tokens_per_s=throughput,
         usd_per_million_output_tokens=a_dollar and 1e6 / a_dollar.value,
         tokens_per_s_per_usd_an_hour=a_dollar and a_dollar.value / 3600,
+        usd_per_month=monthly("usd_per_month"),
+        api_usd_per_month=monthly("api_usd_per_month"),
         ttft_ms=overall("ttft_ms"),
         tpot_ms=overall("tpot_ms"),
         e2e_ms=overall("e2e_ms"),

@@ -1,5 +1,6 @@
 """What a deployment is made of, and so what sets two of them apart."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import msgspec
 from inferdyno.results.deployments import DeploymentResult
 
 Traits = dict[str, str]
-_PARTS_OF_THE_BUILD = ("model", "revision", "hardware", "engine")
+PARTS_OF_THE_BUILD = ("model", "revision", "hardware", "engine")
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -35,7 +36,7 @@ def parameters_of(deployment: DeploymentResult) -> Traits:
     """Those that were set; of a server that was already up, those that it told."""
     if deployment.origin:
         return {
-            f"its {name}" if name in _PARTS_OF_THE_BUILD else name: text
+            f"its {name}" if name in PARTS_OF_THE_BUILD else name: text
             for name, text in deployment.origin.parameters.items()
         }
     spec, launch = deployment.spec, deployment.launch
@@ -47,8 +48,9 @@ def parameters_of(deployment: DeploymentResult) -> Traits:
         settings.pop("device", None)
     others = {
         "server": spec.url,
-        "command": shlex.join(spec.command),
-        "args": shlex.join(spec.args),
+        "program": spec.program or next(iter(spec.command), None),
+        "environment": spec.environment and Path(spec.environment).name,
+        **_by_flag([*spec.command[1:], *spec.args]),
         **{f"${name}": text for name, text in spec.env.items()},
         **{f"request {name}": value for name, value in spec.extra_body.items()},
     }
@@ -81,6 +83,18 @@ def distinctive(traits: Mapping[str, Traits]) -> dict[str, Traits]:
         deployment: {name: text for name, text in own.items() if name in varying}
         for deployment, own in traits.items()
     }
+
+
+def _by_flag(arguments: list[str]) -> Traits:
+    """Each flag is a setting of its own."""
+    values: dict[str, list[str]] = {}
+    flag = "arguments"
+    for argument in arguments:
+        name, _, value = argument.partition("=")
+        if re.match(r"--?[A-Za-z]", name):
+            flag, argument = name, value
+        values.setdefault(flag, []).extend(filter(None, [argument]))
+    return {flag: shlex.join(own) or "true" for flag, own in values.items()}
 
 
 def _text(value: object) -> str:

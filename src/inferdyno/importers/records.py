@@ -1,5 +1,6 @@
 """From other tools' results to the deployments of a run."""
 
+from collections import Counter
 from itertools import count
 
 import msgspec
@@ -13,6 +14,8 @@ from inferdyno.workloads.lengths import are_nearly_the_same, usual_length
 
 # Rounded figures and the gaps between requests explain no more than this.
 _BEYOND_LITTLES_LAW = 1.1
+_CONTRADICTION = 1.25
+_KEPT_UP = 0.8
 
 
 def deployment_records(entries: list[Entry]) -> dict[str, DeploymentRecord]:
@@ -21,6 +24,8 @@ def deployment_records(entries: list[Entry]) -> dict[str, DeploymentRecord]:
     shapes: dict[tuple[str | None, Shape], Shape] = {}
     workloads: dict[Shape, str] = {}
     tests: set[tuple[str, str]] = set()
+    # Where to start looking for a free name.
+    repeats: Counter[tuple[str | None, str]] = Counter()
     sent: dict[tuple[str, str], Shape] = {}
     for entry in entries:
         if (key := (entry.workload, own := entry.sent())) not in shapes:
@@ -34,7 +39,7 @@ def deployment_records(entries: list[Entry]) -> dict[str, DeploymentRecord]:
         workload = entry.workload or workloads.setdefault(shape, _name_for(shape, workloads))
         cell = Cell(workload=workload, shape=shape, cache=entry.cache or "cold", load=entry.load)
         blank = DeploymentRecord(spec=entry.deployment, cells_left=0, origin=entry.origin)
-        for number in count(1):
+        for number in count(repeats[entry.name, cell.label] + 1):
             name = f"{entry.name} ({number})" if number > 1 else entry.name or ""
             record = records.setdefault(name, blank)
             if _set_up(record) == _set_up(blank) and (name, cell.label) not in tests:
@@ -42,6 +47,7 @@ def deployment_records(entries: list[Entry]) -> dict[str, DeploymentRecord]:
         if sent.setdefault((name, workload), shape) != shape:
             raise entry.row.error(f"an earlier row of {workload} has other prompts or lengths")
         tests.add((name, cell.label))
+        repeats[entry.name, cell.label] += number == repeats[entry.name, cell.label] + 1
         record.imported.append(_imported(entry, cell))
     return records
 
@@ -68,6 +74,10 @@ def _imported(entry: Entry, cell: Cell) -> ImportedCell:
     if (length := entry.sent().output_tokens) and entry.seconds is None:
         tokens_per_s = tokens_per_s or (requests_per_s and requests_per_s * usual_length(length))
         requests_per_s = requests_per_s or (tokens_per_s and tokens_per_s / usual_length(length))
+        implied = (requests_per_s or 0) * usual_length(length)
+        if tokens_per_s and not 1 / _CONTRADICTION < implied / tokens_per_s < _CONTRADICTION:
+            cause = f"requests_per_s and output_tokens make {implied:,.0f} output tokens a second"
+            raise entry.row.error(f"{cause}, and not {tokens_per_s:,.0f}")
     # Where a figure is undefined, as the TPOT of one token is, these tools write 0.
     figures = {name: each for name, each in entry.figures.items() if any(astuple(each))}
     e2e_ms = figures.get("e2e_ms", Percentiles()).mean
@@ -107,6 +117,10 @@ def _checks(record: ImportedCell, e2e_ms: float | None) -> list[Check]:
         record.requests_per_s,
         record.output_tokens_per_s,
     )
+    if rate and (offered := record.cell.load.rate) and rate < _KEPT_UP * offered:
+        told = f"it completed {rate:,.3g} requests a second, of {offered:g} sent"
+        remedy = "the server was overloaded, or the run was too short"
+        checks.append(Check(name="rate_reached", verdict="warn", reason=told, remedy=remedy))
     if slots and rate and tokens_per_s and e2e_ms:
         excess = rate * e2e_ms / 1e3 / slots
         if excess > _BEYOND_LITTLES_LAW:

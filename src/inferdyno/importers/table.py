@@ -1,6 +1,7 @@
 """A published table as CSV: a row for each deployment, workload and load."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from inferdyno.importers.entry import Entry, load_of
@@ -11,7 +12,8 @@ from inferdyno.records import Origin
 from inferdyno.spec import MAX_TOKENS, Cache, Deployment, Hardware, Price, Shape
 from inferdyno.stats import PERCENTILES, Percentiles
 
-_MOST_ROWS = 20_000
+_MOST_ROWS = 5_000
+_SUMMING_UP = ("total", "totals", "grand total", "sum", "average", "mean")
 _STATISTICS = ("mean", *PERCENTILES)
 _SECONDS = {"ms": 1e-3, "s": 1.0}
 _A_SECOND = dict.fromkeys(("/s", "tok/s", "tokens/s", "req/s"), 1.0)
@@ -61,7 +63,16 @@ def read(path: Path) -> list[Entry]:
     rows = named_rows(path, _COLUMNS, "deployment", _MOST_ROWS)
     decimals = Decimals(rows, ["usd_per_hour", *_RATES, *_FIGURES])
     described: dict[str, dict[str, Row]] = {}
+    spellings: dict[str, str] = {}
     for row in rows:
+        written = row.value["deployment"]
+        plain = unicodedata.normalize("NFKC", written).casefold().rstrip(".:")
+        if plain in _SUMMING_UP:
+            raise row.error(f"'{written}' sums up other rows; take it out")
+        if (first_spelling := spellings.setdefault(plain, written)) != written:
+            raise row.error(
+                f"'{written}' and '{first_spelling}' may be one deployment; spell it one way"
+            )
         firsts = described.setdefault(row.value["deployment"], {})
         for name in _OF_A_DEPLOYMENT.keys() & row.value.keys():
             first = firsts.setdefault(name, row)

@@ -1,5 +1,6 @@
 """`vllm bench serve`, and SGLang's benchmark, which grew from it. Their TPOT and ITL are ours."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +21,7 @@ _NAMES = {
 # Of the server's own account, which also holds its keys.
 _SGLANG_PARAMETERS = (
     "dtype", "quantization", "kv_cache_dtype", "context_length", "max_running_requests",
-    "chunked_prefill_size", "disable_radix_cache", "speculative_algorithm",
+    "chunked_prefill_size", "disable_radix_cache", "speculative_algorithm", "tp_size", "dp_size",
 )  # fmt: skip
 
 
@@ -40,7 +41,8 @@ def read(result: Fields) -> Iterator[Entry]:
         deployment=Deployment(
             model=result.text("model_id", "server_info.model_path"),
             hardware=Hardware(
-                accelerator=result.text("gpu_name"), accelerators=result.count("gpu_count") or None
+                accelerator=result.text("gpu_name"),
+                accelerators=result.count("gpu_count") or _accelerators(server),
             ),
         ),
         shape=_random_shape(result) if dataset.startswith("random") else None,
@@ -58,11 +60,25 @@ def read(result: Fields) -> Iterator[Entry]:
 
 def _load(result: Fields, sent: int) -> Load:
     """With no rate and no cap, every request goes at once."""
+    if result.has("ramp_up_strategy") or result.raw("request_rate") == "trace":
+        return Load()
     rate, cap = result.number("request_rate"), result.count("max_concurrency")
-    load, burstiness = load_of(cap if rate else cap or sent, rate), result.number("burstiness")
-    if rate and burstiness and burstiness != 1:
-        return replace(load, arrivals="gamma", burstiness=burstiness)
-    return load
+    if not rate:
+        return load_of(min(cap or sent, sent), None)
+    burstiness = result.number("burstiness")
+    # An infinite burstiness is a constant rate.
+    load = load_of(cap, rate, constant=result.has("burstiness") and burstiness is None)
+    return (
+        replace(load, arrivals="gamma", burstiness=burstiness)
+        if burstiness and burstiness != 1
+        else load
+    )
+
+
+def _accelerators(server: Fields) -> int | None:
+    """With data-parallel attention, the replicas lie within the tensor-parallel ranks."""
+    ways = ["tp_size", "pp_size", *([] if server.raw("enable_dp_attention") else ["dp_size"])]
+    return math.prod(server.count(each) or 1 for each in ways) if server.has("tp_size") else None
 
 
 def _random_shape(result: Fields) -> Shape | None:

@@ -11,9 +11,11 @@ from inferdyno.decision.traits import Difference, differences, traits_of
 from inferdyno.errors import DamagedRunError, InputError, suggest
 from inferdyno.quality.summary import Scored, judge_across_runs
 from inferdyno.quality.verdict import Verdict
+from inferdyno.readers.options import read_options
 from inferdyno.reporting.model import Report, report
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.results.finding import find_manifests
+from inferdyno.spec import Share
 from inferdyno.stats import stands_out
 from inferdyno.store.manifest import read_manifest
 
@@ -36,6 +38,7 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True):
     left_out: list[str]
     # What keeps them from being compared soundly.
     problems: list[str]
+    caveats: list[str]
 
     @property
     def regressions(self) -> int:
@@ -46,7 +49,7 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
-    # True if nothing regressed, and no pair has a problem.
+    # True if nothing regressed, no pair has a problem, and B has all that A has.
     ok: bool
     threshold: float
     pairs: list[Pair]
@@ -54,13 +57,14 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     unpaired: list[str]
 
 
-def compare(a: str | Path, b: str | Path, *, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
+def compare(
+    a: str | Path, b: str | Path, *, threshold: float | str = DEFAULT_THRESHOLD
+) -> Comparison:
     """Each is a run's folder, or `FOLDER:DEPLOYMENT`. The deployments of studies pair by name.
 
     A regression is a figure that is worse by more than `threshold`, and by more than noise.
     """
-    if not 0 < threshold < 1:
-        raise InputError("--threshold: expected a share between 0 and 1, as in 0.05 or 5%")
+    limit: float = read_options(threshold, Share, "threshold")
     before, after = _deployments_in(str(a)), _deployments_in(str(b))
     pairs = [(x, y) for x in before for y in after if x.name == y.name]
     pairs = [(before[0], after[0])] if len(before) == len(after) == 1 else pairs
@@ -72,15 +76,16 @@ def compare(a: str | Path, b: str | Path, *, threshold: float = DEFAULT_THRESHOL
     places = [(path, name) for path, manifest in manifests.items() for name in manifest.deployments]
     results = dict(zip(places, both.deployments, strict=True))
     compared = [
-        _pair(results[x.place], results[y.place], judge_across_runs(x, y), both, threshold)
+        _pair(results[x.place], results[y.place], judge_across_runs(x, y), both, limit)
         for x, y in pairs
     ]
     if not any(each.changes or each.quality or each.problems for each in compared):
         raise InputError(f"{a} and {b} share no test: prompts, lengths, cache and load must match")
     paired = {each.name for pair in pairs for each in pair}
     return Comparison(
-        ok=not any(each.regressions or each.problems for each in compared),
-        threshold=threshold,
+        ok=len(pairs) == len(before)
+        and not any(e.regressions or e.problems or e.left_out for e in compared),
+        threshold=limit,
         pairs=compared,
         unpaired=[each.name for each in (*before, *after) if each.name not in paired],
     )
@@ -119,7 +124,20 @@ def _pair(
     shared = {before.key for before, _ in tests}
     problems = [f"{each.name}: {each.error.splitlines()[0]}" for each in (a, b) if each.error]
     problems += [f"{p.deployment}: {p.why_not}" for pair in tests for p in pair if not p.eligible]
-    effects = [e for x, y in tests if x.eligible and y.eligible for e in effects_of(x, y)]
+    problems += [
+        f"{p.deployment} meets the targets at no load of its search"
+        for pair in tests
+        for p in pair
+        if p.load.search and p.eligible and not p.sustained
+    ]
+    doubts = [
+        f"{cell.deployment}: {check.reason}"
+        for cell in both.cells
+        if cell.source == "imported" and cell.deployment in (a.name, b.name)
+        for check in cell.checks
+        if check.verdict == "warn"
+    ]
+    effects = [e for x, y in tests if x.eligible and y.eligible for e in effects_of(x, y, both.slo)]
     return Pair(
         a=a.name,
         b=b.name,
@@ -128,6 +146,7 @@ def _pair(
         quality=quality,
         left_out=[point.test for point in points_of(a) if point.key not in shared],
         problems=problems,
+        caveats=doubts,
     )
 
 

@@ -53,6 +53,7 @@ def for_terminal(report: Report) -> list[Block]:
         measured.append(scaling.frontier_lines(report.frontiers))
     # The ranking has the rest, and a lone bench's table its cost a token.
     quoted = report.cost != Cost() or any(each.tariff.instance.name for each in report.quotes)
+    quoted = quoted or (not chosen and report.deployments[0].source == "imported")
     explanations = chosen.explanations if chosen and _is_shown_in_full(report) else []
     return without_empty(
         [

@@ -16,6 +16,7 @@ from inferdyno.decision.recommend import Recommendation, recommend
 from inferdyno.decision.registry import Group, groups_of
 from inferdyno.errors import DamagedRunError, InputError, suggest
 from inferdyno.quality.summary import TaskResult, read_quality
+from inferdyno.readers.options import read_options
 from inferdyno.records import Manifest
 from inferdyno.reporting.pricing import Pricing
 from inferdyno.results.cells import CellResult, read_cells
@@ -54,17 +55,17 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 def report(
     runs: Paths,
     *,
-    slo: Slo | None = None,
+    slo: Mapping[str, float | str] | None = None,
     baseline: str | None = None,
     price: Mapping[str, float | str] | float | str | None = None,
     prices: str | Path | None = None,
-    utilization: float | None = None,
+    utilization: float | str | None = None,
     demand: str | None = None,
-    api_price: ApiPrice | None = None,
+    api_price: ApiPrice | str | None = None,
 ) -> Report:
     """Rebuild the figures of stored runs from their samples, and compare their deployments.
 
-    `slo` is in seconds. Without it, the strictest of the runs' own targets apply to all.
+    `slo` is in seconds, or has units. Without it, the runs' strictest targets apply to all.
     `baseline` is a deployment, or `deployment@level`, for the throughput multipliers.
     `price` is dollars an hour or an instance's name: for all deployments, or by their names.
     The rest replace the keys of the study's `cost` block.
@@ -77,9 +78,9 @@ def report(
             unreadable.append(str(error))
     if not opened:
         raise DamagedRunError("\n".join(unreadable))
-    if slo is None:
-        limits = [pair for _, manifest in opened for pair in manifest.slo.items()]
-        slo = {target: min(v for t, v in limits if t == target) for target in dict(limits)}
+    limits = [pair for _, manifest in opened for pair in manifest.slo.items()]
+    strictest = {target: min(v for t, v in limits if t == target) for target in dict(limits)}
+    targets: Slo = strictest if slo is None else read_options(slo, Slo, "slo")
     changes = {
         "prices": prices,
         "utilization": utilization,
@@ -87,7 +88,7 @@ def report(
         "api_price": api_price,
     }
     pricing = Pricing([manifest for _, manifest in opened], changes, price)
-    return _build(opened, slo, pricing, unreadable, baseline)
+    return _build(opened, targets, pricing, unreadable, baseline)
 
 
 def report_on_run(folder: Path, manifest: Manifest) -> Report:
@@ -107,7 +108,7 @@ def _build(
     names_by_run = _distinct_names(runs, run_ids)
     pricing.check_names([name for names in names_by_run for name in names.values()])
     for (folder, manifest), run, names in zip(runs, run_ids, names_by_run, strict=True):
-        own = deployment_results(manifest, names, run, pricing.list_for(manifest))
+        own = deployment_results(manifest, names, run, pricing.prices)
         deployments += (own := [pricing.applied_to(each) for each in own])
         timed += [] if manifest.command == "eval" else own
         for deployment, record in zip(own, manifest.deployments.values(), strict=True):
@@ -136,7 +137,9 @@ def _build(
         folders=[str(folder) for folder, _ in runs],
         slo=slo,
         cost=pricing.cost,
-        recommendation=None if lone or not timed else recommend(timed, cells, curves, gates),
+        recommendation=None
+        if lone or not timed
+        else recommend(timed, cells, curves, gates, pricing.cost),
         deployments=deployments,
         cells=cells,
         curves=curves,
@@ -144,7 +147,7 @@ def _build(
             [p for p in ranked_points(curves) if p.deployment in sound_names], slo
         ),
         groups=groups_of(timed, curves, slo),
-        quotes=quotes_of(sound, curves, pricing.offers, pricing.cost),
+        quotes=quotes_of(sound, curves, pricing.prices, pricing.cost),
         quality=quality,
         gates=gates,
         unreadable=unreadable,

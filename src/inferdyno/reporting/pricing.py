@@ -1,5 +1,6 @@
 """Which prices and assumptions a report uses: those asked for, else the runs' own."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import msgspec
 from inferdyno.catalog.prices import by_name, price_list, read_prices
 from inferdyno.cost import read_demand
 from inferdyno.errors import InputError, suggest
-from inferdyno.records import Instance, Manifest
+from inferdyno.readers.options import read_options
+from inferdyno.records import Manifest
 from inferdyno.results.deployments import DeploymentResult, repriced
 from inferdyno.spec import Cost, Price
 
@@ -22,21 +24,22 @@ class Pricing:
         changes: Mapping[str, object],
         price: Mapping[str, float | str] | float | str | None = None,
     ) -> None:
-        # An assumption holds for all deployments or for none, or it would decide their ranks.
-        stored = [msgspec.to_builtins(each.cost) for each in manifests]
-        agreed = {k: v for k, v in stored[0].items() if all(each.get(k) == v for each in stored)}
+        # One price and one assumption hold for all, or the age of a run would decide its rank.
+        oldest_first = sorted(manifests, key=lambda each: each.created)
+        stored = {k: v for m in oldest_first for k, v in msgspec.to_builtins(m.cost).items()}
         asked = {name: value for name, value in changes.items() if value is not None}
-        self.cost = _checked(agreed | msgspec.to_builtins(asked, enc_hook=str))
-        self._built_in = price_list()
-        known = self._built_in | by_name(each for m in manifests for each in m.prices)
-        self._own = read_prices(Path(str(asked["prices"])), known) if "prices" in asked else {}
-        self.offers = known | self._own
+        self.cost: Cost = read_options(stored | asked, Cost)
+        if self.cost.demand:
+            try:
+                read_demand(self.cost.demand)
+            except InputError as error:
+                raise InputError(f"--demand: {error}") from None
+        self.prices = price_list() | by_name(each for m in oldest_first for each in m.prices)
+        if "prices" in asked:
+            self.prices |= read_prices(Path(str(asked["prices"])), self.prices)
         self._prices = dict(price) if isinstance(price, Mapping) else {}
         if isinstance(price, int | float | str):
             self._prices[EVERY_DEPLOYMENT] = price
-
-    def list_for(self, manifest: Manifest) -> dict[str, Instance]:
-        return self._built_in | by_name(manifest.prices) | self._own
 
     def check_names(self, deployments: list[str]) -> None:
         for name in self._prices.keys() - {EVERY_DEPLOYMENT, *deployments}:
@@ -44,23 +47,12 @@ class Pricing:
 
     def applied_to(self, deployment: DeploymentResult) -> DeploymentResult:
         price = self._prices.get(deployment.name, self._prices.get(EVERY_DEPLOYMENT))
+        if price is None:
+            return deployment
+        if not (isinstance(price, str) and re.search(r"[A-Za-z]", price)):
+            dollars = {"usd_per_hour": str(price).strip().removeprefix("$")}
+            return repriced(deployment, read_options(dollars, Price, "price"), {})
         try:
-            if isinstance(price, str):
-                return repriced(deployment, price, self.offers)
-            if price is not None:
-                return repriced(deployment, msgspec.convert({"usd_per_hour": price}, Price), {})
-        except (InputError, msgspec.ValidationError) as error:
+            return repriced(deployment, price, self.prices)
+        except InputError as error:
             raise InputError(f"--price: {deployment.name}: {error}") from None
-        return deployment
-
-
-def _checked(written: dict[str, object]) -> Cost:
-    try:
-        cost = msgspec.convert(written, Cost)
-        if cost.demand:
-            read_demand(cost.demand)
-    except msgspec.ValidationError as error:
-        raise InputError(f"cost: {error}") from None
-    except InputError as error:
-        raise InputError(f"--demand: {error}") from None
-    return cost

@@ -63,7 +63,9 @@ def interval(ratio: Ratio) -> str:
 
 
 def successes(ok: int | None, failed: int | None) -> str:
-    return f"{ok or 0:,}/{(ok or 0) + failed:,}" if failed else count(ok)
+    if not failed:
+        return count(ok)
+    return f"{failed:,} failed" if ok is None else f"{ok:,}/{ok + failed:,}"
 
 
 def figure_name(figure: str) -> str:

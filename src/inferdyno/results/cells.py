@@ -78,9 +78,8 @@ def read_cells(
     same_ttft: dict[object, dict[str, Columns]] = defaultdict(dict)
     for cell, own in repeats.items():
         checks = worst_of_each([each.checks if each.finished else [CUT_SHORT] for each in own])
-        summary = (
-            kept_summary(folder, own[0], slo) if len(own) == 1 and not cell.precision else None
-        )
+        alone = len(own) == 1 and not (cell.ttft_key or own[0].shared_with)
+        summary = kept_summary(folder, own[0], slo) if alone else None
         if summary is None:
             parts, damage = _read(folder, own)
             checks, summary = damage or checks, summarize_repeats(parts, cell, slo)

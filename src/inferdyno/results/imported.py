@@ -13,6 +13,9 @@ def imported_result(record: ImportedCell, deployment: str, slo: Slo) -> CellResu
     figures, ok = record.figures, record.ok
     means = {name: each.mean for name, each in figures.items() if name != "itl_ms"}
     headline = means | {"output_tokens_per_s": record.output_tokens_per_s}
+    # A TTFT that is known to be too low proves nothing of a target.
+    mistimed = any(check.name == "first_token" for check in record.checks)
+    proof = {name: each for name, each in figures.items() if not (mistimed and name == "ttft_ms")}
     return CellResult(
         deployment=deployment,
         cell=record.cell,
@@ -35,7 +38,7 @@ def imported_result(record: ImportedCell, deployment: str, slo: Slo) -> CellResu
         prefill_tokens_per_s=figures.get("prefill_tokens_per_s"),
         intervals={name: Estimate(value) for name, value in headline.items() if value},
         too_few_for=too_few_for(ok) if ok else [],
-        slo=judge_published(figures, slo, one_token=record.cell.shape.output_tokens == 1),
+        slo=judge_published(proof, slo, one_token=record.cell.shape.output_tokens == 1),
         eligible=is_eligible(record.checks),
         checks=record.checks,
     )

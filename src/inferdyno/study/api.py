@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from inferdyno.errors import DeploymentError, InputError
+from inferdyno.readers.tree import Keys, tree_of
 from inferdyno.records import Command
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report
@@ -19,7 +20,6 @@ from inferdyno.store.folder import REPORT
 from inferdyno.study.progress import OnProgress
 from inferdyno.study.reading import check_study, load_study
 from inferdyno.study.runner import run_study
-from inferdyno.study.tree import Keys, tree_of
 
 RUNS_FOLDER = Path("inferdyno-runs")
 _QUICK_LOOK: dict[str, object] = {"concurrency": (1, 4, 16), "duration": 10.0}

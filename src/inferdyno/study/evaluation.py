@@ -12,6 +12,7 @@ from inferdyno.quality.paper import Paper, prepare
 from inferdyno.quality.scoring import read_answers
 from inferdyno.quality.summary import TaskResult
 from inferdyno.quality.tasks import TASKS
+from inferdyno.readers.tree import Keys, tree_of
 from inferdyno.records import Label, Manifest, TaskRecord
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report, report_on_run
@@ -24,7 +25,6 @@ from inferdyno.study.api import option_of, run_on_urls
 from inferdyno.study.marking import PROMPT_KEYS, Marking, task_records
 from inferdyno.study.progress import OnProgress
 from inferdyno.study.reading import check_study, read_task
-from inferdyno.study.tree import Keys, tree_of
 
 
 class Evaluation(TaskResult, frozen=True, kw_only=True):

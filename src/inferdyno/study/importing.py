@@ -12,13 +12,13 @@ from inferdyno.errors import InputError
 from inferdyno.importers import read_results
 from inferdyno.importers.entry import Entry
 from inferdyno.importers.records import deployment_records
+from inferdyno.readers.options import read_options
 from inferdyno.records import Manifest
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report, report_on_run
 from inferdyno.spec import Cache, Hardware, Load, Price
 from inferdyno.store.folder import REPORT, hold_folder
 from inferdyno.store.manifest import MANIFEST
-from inferdyno.study.options import read_options
 from inferdyno.study.resume import timestamp
 
 

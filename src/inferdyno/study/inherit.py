@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from inferdyno.errors import suggest
+from inferdyno.readers.convert import Problem
+from inferdyno.readers.tree import MAX_DEPTH, Node, key_name
 from inferdyno.spec import Shape
-from inferdyno.study.convert import Problem
-from inferdyno.study.tree import MAX_DEPTH, Node, key_name
 
 # Their keys are the user's own, so letter case counts.
 _VERBATIM = ("env", "headers", "extra_body", "matrix")

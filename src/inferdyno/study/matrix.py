@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from inferdyno.errors import suggest
+from inferdyno.readers.convert import Problem
+from inferdyno.readers.tree import Keys, Node, key_name
 from inferdyno.spec import Deployment, Hardware, Settings, Shape, Sweep
-from inferdyno.study.convert import Problem
 from inferdyno.study.inherit import entries_of, merge, named_entries
-from inferdyno.study.tree import Keys, Node, key_name
 
 MAX_DEPLOYMENTS = 1000
 _EXCLUDE = "exclude"

@@ -14,13 +14,13 @@ from inferdyno.cost import on_instance
 from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
+from inferdyno.readers.convert import Converter, Problem
+from inferdyno.readers.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.spec import Deployment, Quality, Settings, Shape, Study, Suite, Task, Workload
-from inferdyno.study.convert import Converter, Problem
 from inferdyno.study.inherit import apply_extends, hand_down_keys
 from inferdyno.study.matrix import expand_matrices
 from inferdyno.study.suites import suite_path
 from inferdyno.study.tasks import complete_task, with_defaults
-from inferdyno.study.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.study.validate import problems_of
 from inferdyno.workloads.generators import GENERATORS
 

@@ -14,8 +14,8 @@ from inferdyno.quality.paper import Paper, prepare
 from inferdyno.quality.schemas import validator_for
 from inferdyno.quality.tasks import TASKS
 from inferdyno.readers.json_rows import json_rows
+from inferdyno.readers.tree import key_name, read_yaml
 from inferdyno.spec import Quality, Study, Task
-from inferdyno.study.tree import key_name, read_yaml
 from inferdyno.study.validate_workloads import Faults, refusal
 
 _TASK_FILES = (".yaml", ".yml", ".json")

@@ -10,13 +10,13 @@ from inferdyno.engines.dialect import RESERVED_FIELDS
 from inferdyno.errors import InputError, suggest
 from inferdyno.evidence.nvml import local_gpus
 from inferdyno.load.route import is_loopback, route_to
+from inferdyno.readers.convert import Problem
+from inferdyno.readers.tree import Keys
 from inferdyno.spec import Cell, Deployment, Study
 from inferdyno.study.access import api_key, expand_variables
 from inferdyno.study.cells import cells_of, shapes_of
-from inferdyno.study.convert import Problem
 from inferdyno.study.fairness import why_unfair
 from inferdyno.study.tasks import quality_faults, task_faults
-from inferdyno.study.tree import Keys
 from inferdyno.study.validate_launch import launch_faults
 from inferdyno.study.validate_workloads import (
     Faults,

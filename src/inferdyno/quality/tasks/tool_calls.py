@@ -62,7 +62,7 @@ def _expected_calls(entry: Entry, tools: Collection[str]) -> list[Call]:
             case str(name):
                 calls.append({"name": name, "arguments": None})
             case {"function": {"name": str(name), **rest}} | {"name": str(name), **rest}:
-                if unknown := sorted(rest.keys() - {*_ARGUMENTS, "id", "type", "index"}):
+                if unknown := sorted({*map(str, rest)} - {*_ARGUMENTS, "id", "type", "index"}):
                     raise entry.row.error(
                         f"a right call has `arguments`, and no `{unknown[0][:40]}`"
                     )

@@ -36,7 +36,7 @@ def _paragraphs(blocks: list[Block], depth: int) -> Iterator[str]:
             case Cards():
                 for card in block.cards:
                     name = _plain(f"{card.role}: {card.name}")
-                    yield f"**{name}** {_plain(card.remark)}".rstrip()
+                    yield f"**{name}** {_plain(f'{card.remark} at {card.figure} {card.unit}')}"
                     yield from _paragraphs(without_empty([Lines(card.lines)]), depth)
             case Table():
                 yield from (f"**{_plain(block.title)}**",) if block.title else ()

@@ -36,7 +36,11 @@ def _lines_of(blocks: list[Block]) -> Iterator[_Styled]:
                 yield from ((line.text, _STYLES[line.tone]) for line in block.lines)
             case Cards():
                 for card in block.cards:
-                    yield f"{card.role}: {card.name} {card.remark}".rstrip(), ""
+                    yield (
+                        " ".join(f"{card.role}: {card.name} {card.remark}".split())
+                        + f", {card.figure} {card.unit}",
+                        "",
+                    )
                     yield from ((f"  - {line.text}", _STYLES[line.tone]) for line in card.lines)
             case Table():
                 yield from _table(block)

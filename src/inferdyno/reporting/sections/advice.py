@@ -37,7 +37,11 @@ from inferdyno.reporting.text import (
 
 MOST_RANKED = 50
 _MOST_EXCLUDED = 20
-_ROLES = {"cheapest": "Lowest cost", "leader": "Performance leader"}
+_ROLES = {
+    "fleet": "Lowest monthly cost",
+    "cheapest": "Lowest cost a token",
+    "leader": "Performance leader",
+}
 
 
 def recommendation(report: Report) -> Section | None:
@@ -50,7 +54,7 @@ def recommendation(report: Report) -> Section | None:
     for pick in advice.picks:
         card, key = (
             _card(pick, standings[pick.deployment], report),
-            (pick.role == "cheapest", *pick.deployments),
+            (pick.role in ("fleet", "cheapest") and pick.role, *pick.deployments),
         )
         fresh = [line for line in card.lines if (pick.deployment, line) not in said]
         said |= {(pick.deployment, line) for line in fresh}
@@ -85,6 +89,7 @@ def ranking(report: Report, brief: bool = False) -> Table | None:
     columns: dict[str, Callable[[Standing], str | None]] = {
         "#": lambda s: str(places[s.deployment]),
         "deployment": lambda s: s.deployment,
+        "$ a month": lambda s: dollars(s.usd_per_month),
         "$/M tok": lambda s: dollars(s.usd_per_million_output_tokens),
         "tok/s a $/h": lambda s: tenths(s.tokens_per_s_per_usd_an_hour),
         "$ an hour": lambda s: price(s) or unpriced,
@@ -101,7 +106,7 @@ def ranking(report: Report, brief: bool = False) -> Table | None:
     long = ("mean, ms|TTFT", "mean, ms|TPOT", "mean, ms|E2E", "at")
     more = len(advice.standings) - MOST_RANKED
     return tabulate(
-        f"{'Ranking by' if brief else 'By'} {advice.basis}, each at its best load",
+        f"{'Ranking by' if brief else 'By'} {advice.basis}, each at its best shared load",
         advice.standings[:MOST_RANKED],
         {name: text for name, text in columns.items() if not (brief and name in long)},
         labels=("deployment", "quality"),
@@ -218,6 +223,8 @@ def _card(pick: Pick, standing: Standing, report: Report) -> Card:
     figure, unit = tenths(standing.output_tokens_per_s.value), "output tokens/s"
     if pick.role == "cheapest":
         figure, unit = dollars(usd), "a million output tokens"
+    elif pick.role == "fleet":
+        figure, unit = dollars(standing.usd_per_month), f"a month at {report.cost.demand}"
     unverified = report.gates[pick.deployment].status == "unverified"
     tones: tuple[tuple[list[str], Tone], ...] = ((pick.reasons, ""), (pick.caveats, "faint"))
     return Card(

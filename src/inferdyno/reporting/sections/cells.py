@@ -27,6 +27,7 @@ def cell_tables(cells: list[CellResult], named: bool) -> list[Table]:
         "decode tok/s": lambda c: None if c.tpot_ms else _statistic(c.decode_tokens_per_s, "p50"),
         "prefill tok/s": _prefill,
         "output tok/s": lambda c: number(c.output_tokens_per_s),
+        "requests /s": lambda c: None if c.output_tokens_per_s else number(c.requests_per_s),
         "±": lambda c: margin(c.intervals.get("output_tokens_per_s")),
         "$/M tok": lambda c: number(c.usd_per_million_output_tokens),
         "J a token": lambda c: number(c.joules_per_output_token),

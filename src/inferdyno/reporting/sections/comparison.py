@@ -42,7 +42,8 @@ def _pair(pair: Pair) -> Section:
         Line(f"Quality on {task}: {each.verdict}: {each.reason}", _TONES.get(each.verdict, ""))
         for task, each in pair.quality.items()
     ]
-    lines += [Line(f"B did not run {listed(pair.left_out)}.", "faint")] * bool(pair.left_out)
+    lines += [Line(f"B did not run {listed(pair.left_out)}.", "bad")] * bool(pair.left_out)
+    lines += [Line(f"Note: {caveat}", "faint") for caveat in pair.caveats]
     lines += [Line(f"Failed: {problem}", "bad") for problem in pair.problems]
     labels = ("test", "figure", "verdict")
     table = tabulate(

@@ -52,8 +52,7 @@ def costs(report: Report) -> list[Block]:
 def share_of(tariff: Tariff | None) -> str | None:
     if not (tariff and (instance := tariff.instance).name):
         return None
-    part = tariff.accelerators != instance.accelerators
-    return f"{tariff.accelerators}/{instance.accelerators} of " * part + instance.name
+    return f"{tariff.accelerators}/{instance.accelerators} of " * tariff.is_a_share + instance.name
 
 
 def age_of(instance: Instance) -> str:
@@ -77,7 +76,7 @@ def _table(title: str, quotes: list[Quote], columns: Columns) -> Table:
 
 
 def _if_shared(quote: Quote, text: str) -> str | None:
-    return text if quote.tariff.usd_per_hour < quote.tariff.instance.usd_per_hour else None
+    return text if quote.tariff.is_a_share else None
 
 
 def _if_reached(even: BreakEven, volume: float) -> str:
@@ -122,11 +121,12 @@ def _assumptions(report: Report) -> list[str]:
     notes = {
         f"Every cost assumes {cost.utilization:.0%} of the measured throughput.": cost.utilization
         < 1,
+        "There are no latency targets, so this is at the highest throughput.": not report.slo,
         "* Not measured there: the same accelerators at another provider's price.": not all(
             each.own for each in quotes
         ),
         "A share of an instance costs that little only while the rest does useful work.": any(
-            each.tariff.replicas_an_instance > 1 for each in quotes
+            each.tariff.is_a_share for each in quotes
         ),
         f"A month is {HOURS_A_MONTH} hours of even demand, on whole instances.": cost.demand
         or cost.api_price,

@@ -65,9 +65,10 @@ def _table(group: Group, points: list[Point], deployments: dict[str, DeploymentR
         if not point.eligible:
             return f"not eligible: {point.why_not}"
         source = deployments[point.deployment].source
-        return ("frontier" if is_efficient(point) else "eligible") + ", imported" * (
+        remarks = ", misses a target" * (not point.sustained) + ", imported" * (
             source == "imported"
         )
+        return ("frontier" if is_efficient(point) else "eligible") + remarks
 
     def run(point: Point) -> str:
         own = deployments[point.deployment]

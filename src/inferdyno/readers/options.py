@@ -3,8 +3,8 @@
 from typing import Any
 
 from inferdyno.errors import InputError
-from inferdyno.study.convert import Converter
-from inferdyno.study.tree import tree_of
+from inferdyno.readers.convert import Converter
+from inferdyno.readers.tree import tree_of
 
 # Of --api-price.
 _PARTS = ("input", "output")

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from inferdyno.errors import suggest
+from inferdyno.readers.tree import Keys, Node, key_name
 from inferdyno.spec import ApiPrice, SharedPrefix, Spread, Task
-from inferdyno.study.tree import Keys, Node, key_name
 
 _SECONDS = {
     **dict.fromkeys(("us", "µs"), 1e-6),
