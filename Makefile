@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/peers
-ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama
+ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama kubernetes
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
 .PHONY: demo test test-engines engines lint benchmark benchmark-gpu
@@ -15,7 +15,8 @@ test: .venv/.dev
 
 # In a network with nothing but loopback, so that no engine can call out or be called.
 test-engines: engines
-	HF_HUB_OFFLINE=1 unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' - \
+	PATH="$$PATH:$(CURDIR)/.tools/engines/kubernetes/bin" HF_HUB_OFFLINE=1 \
+		unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' - \
 		$(BIN)/pytest tests/engines $(PYTEST_OPTIONS)
 
 engines: $(ENGINES:%=.tools/engines/%/.installed) .tools/engines/smollm2-q8_0.gguf

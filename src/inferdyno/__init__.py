@@ -9,6 +9,7 @@ from inferdyno.version import VERSION
 if TYPE_CHECKING:
     from inferdyno.catalog.prices import price_list
     from inferdyno.reporting.answers import answers
+    from inferdyno.reporting.autoscaler import autoscale
     from inferdyno.reporting.compare import Comparison, compare
     from inferdyno.reporting.export import save_report
     from inferdyno.reporting.model import Report, report
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         Cost,
         Deployment,
         Hardware,
+        Patch,
         Price,
         Quality,
         Settings,
@@ -30,23 +32,64 @@ if TYPE_CHECKING:
         Spread,
         Study,
         Sweep,
+        Target,
         Task,
         Workload,
     )
     from inferdyno.study.api import bench, run
+    from inferdyno.study.cleaning import cleanup
     from inferdyno.study.evaluation import Evaluation, evaluate, score
     from inferdyno.study.importing import import_runs
     from inferdyno.study.progress import Status
     from inferdyno.study.reading import load_study
+    from inferdyno.study.rendering import render
     from inferdyno.study.suites import suites
 
 __version__ = VERSION
 __all__ = [
-    "ApiPrice", "Budget", "CellResult", "Client", "Comparison", "Cost", "DamagedRunError",
-    "Deployment", "Evaluation", "Hardware", "InferdynoError", "InputError", "Price", "Quality",
-    "Report", "Settings", "Shape", "SharedPrefix", "Speculation", "Spread", "Status", "Study",
-    "Sweep", "Task", "Verification", "Workload", "answers", "bench", "compare", "evaluate",
-    "import_runs", "load_study", "price_list", "report", "run", "save_report", "score", "suites",
+    "ApiPrice",
+    "Budget",
+    "CellResult",
+    "Client",
+    "Comparison",
+    "Cost",
+    "DamagedRunError",
+    "Deployment",
+    "Evaluation",
+    "Hardware",
+    "InferdynoError",
+    "InputError",
+    "Patch",
+    "Price",
+    "Quality",
+    "Report",
+    "Settings",
+    "Shape",
+    "SharedPrefix",
+    "Speculation",
+    "Spread",
+    "Status",
+    "Study",
+    "Sweep",
+    "Target",
+    "Task",
+    "Verification",
+    "Workload",
+    "answers",
+    "autoscale",
+    "bench",
+    "cleanup",
+    "compare",
+    "evaluate",
+    "import_runs",
+    "load_study",
+    "price_list",
+    "render",
+    "report",
+    "run",
+    "save_report",
+    "score",
+    "suites",
     "verify",
 ]  # fmt: skip
 
@@ -61,6 +104,9 @@ _HOMES = {
     "results.cells": ("CellResult",),
     "study.api": ("bench", "run"),
     "study.evaluation": ("Evaluation", "evaluate", "score"),
+    "reporting.autoscaler": ("autoscale",),
+    "study.cleaning": ("cleanup",),
+    "study.rendering": ("render",),
     "study.importing": ("import_runs",),
     "study.progress": ("Status",),
     "study.reading": ("load_study",),

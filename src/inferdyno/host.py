@@ -2,10 +2,24 @@
 
 import os
 import platform
+import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from inferdyno.records import Host
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workplace:
+    """Where the load's workers run. By default, here."""
+
+    # Put before a command, it runs that there: in an engine's network, or in a pod.
+    entry: tuple[str, ...] = ()
+    python: str = sys.executable
+    # On another machine: where this one's files were copied to, and the cores that it has.
+    files_under: str = ""
+    cores: int | None = None
 
 
 def usable_cores() -> int:

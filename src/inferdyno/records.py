@@ -276,6 +276,21 @@ class Weights(Record, kw_only=True):
     sha256: str | None = None
 
 
+class Placement(Record, kw_only=True):
+    """Where an engine ran in a container."""
+
+    kind: str
+    image: str
+    image_digest: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    node: str | None = None
+    instance_type: str | None = None
+    zone: str | None = None
+    # Where the load came from.
+    client: str
+
+
 @final
 class LaunchRecord(Record, kw_only=True):
     """One start of an engine, or one connection to a URL, as observed."""
@@ -283,6 +298,7 @@ class LaunchRecord(Record, kw_only=True):
     started: str
     host: Host
     inferdyno: str
+    placement: Placement | None = None
     gpus: list[Gpu] = []
     # As launched, or as recognised.
     engine: str | None = None

@@ -63,7 +63,11 @@ class Redactor:
     """Masks secrets as written, and as JSON or a URL would spell them."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        spellings = set()
+        self._longest_first: list[str] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        spellings = set(self._longest_first)
         for secret in secrets:
             if len(secret) >= _SHORTEST_SECRET:
                 in_json = json.dumps(secret)[1:-1]

@@ -274,6 +274,40 @@ class Cost(Spec, frozen=True, kw_only=True):
     api_price: ApiPrice | None = None
 
 
+class Patch(Spec, frozen=True, kw_only=True):
+    """A site's own fields: for three pod templates, and for the Deployment or RayService."""
+
+    pod: dict[str, Any] = {}
+    head: dict[str, Any] = {}
+    load: dict[str, Any] = {}
+    resource: dict[str, Any] = {}
+
+
+class Target(Spec, frozen=True, kw_only=True):
+    """Where an engine is launched."""
+
+    kind: Literal["local", "docker", "kubernetes", "rayservice"]
+    image: str | None = None
+    # The engine's executable in that image.
+    program: str | None = None
+    # For docker, a folder or a volume; for a cluster, a PersistentVolumeClaim.
+    model_cache: str | None = None
+    docker_args: tuple[str, ...] = ()
+
+    context: str | None = None
+    namespace: str = "default"
+    platform: Literal["eks", "gke", "any"] | None = None
+    node_pool: str | None = None
+    capacity: Literal["on-demand", "spot", "reserved"] | None = None
+    # For each variable, the Secret that holds it: NAME, or NAME/KEY.
+    secrets: dict[str, str] = {}
+    # The cluster removes everything this long after it last heard from inferdyno.
+    deadline: Duration = 900.0
+    load: Literal["cluster", "here"] = "cluster"
+    client_image: str | None = None
+    patch: Patch = Patch()
+
+
 class Deployment(Spec, frozen=True, kw_only=True):
     """An engine to launch, or the `url` of a server that is already up."""
 
@@ -286,6 +320,7 @@ class Deployment(Spec, frozen=True, kw_only=True):
     extra_body: dict[str, Any] = {}
 
     engine: str | None = None
+    target: Target = Target(kind="local")
     revision: str | None = None
     environment: str | None = None
     program: str | None = None
@@ -302,6 +337,10 @@ class Deployment(Spec, frozen=True, kw_only=True):
     api_key_env: str | None = None
     headers: dict[str, str] = {}
     ca_bundle: str | None = None
+
+    @property
+    def on_a_cluster(self) -> bool:
+        return self.target.kind in ("kubernetes", "rayservice")
 
     @property
     def claimed_gpus(self) -> int | None:
@@ -378,6 +417,8 @@ class Study(Spec, frozen=True, kw_only=True):
     slo: Slo = {}
     quality: Quality | None = None
     cost: Cost = Cost()
+    # For every deployment that is launched.
+    target: Target | None = None
     seed: Seed = 0
     client: Client = Client()
     # Measure deployments at the same time, where each can have GPUs of its own.

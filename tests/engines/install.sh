@@ -38,6 +38,7 @@ vllm_for_cpu() {
 rm -rf "$prefix"
 case $name in
   llama.cpp) from_conda_forge 'llama.cpp=9222=cpu*' ;;
+  kubernetes) from_conda_forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd ;;
   ollama) from_conda_forge 'ollama=0.24.0=cpu*' ;;
   llama-cpp-python) from_conda_forge llama-cpp-python=0.3.16 'llama.cpp=*=cpu*' python=3.11 ;;
   vllm) vllm_for_cpu 0.32.0 ;;

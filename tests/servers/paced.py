@@ -282,7 +282,10 @@ def act_as_engine():
         stderr=subprocess.DEVNULL,
     )
     port = int(sys.argv[sys.argv.index("--port") + 1])
-    PacedServer(behaviour, behaviour.host, port).serve_forever()
+    told = sys.argv[sys.argv.index("--host") + 1] if "--host" in sys.argv else behaviour.host
+    PacedServer(
+        behaviour, told if behaviour.host == Behaviour.host else behaviour.host, port
+    ).serve_forever()
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ class Accelerator(msgspec.Struct, frozen=True, kw_only=True):
     bandwidth_gb_s: float
     dense_16bit_tflops: float
     dense_fp8_tflops: float | None = None
+    # What GKE labels its nodes with.
+    gke: str | None = None
     date: str
     source: str
 

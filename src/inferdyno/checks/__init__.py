@@ -25,6 +25,7 @@ _GIVEN_A_SUCCESS = (
     server.build_recorded,
     server.settings_applied,
     server.loopback_only,
+    server.client_near,
     hardware.gpus_match,
     hardware.gpus_unshared,
     hardware.gpus_unthrottled,

@@ -91,7 +91,7 @@ def counts_agree(evidence: Evidence) -> Finding:
 
 def loopback_only(evidence: Evidence) -> Finding | None:
     launch = evidence.launch
-    if evidence.deployment.url:
+    if evidence.deployment.url or evidence.deployment.on_a_cluster:
         return None
     if launch.confined:
         return "pass", "the engine ran in a network of its own", None
@@ -101,6 +101,16 @@ def loopback_only(evidence: Evidence) -> Finding | None:
         reason = f"other machines could reach the engine at {', '.join(launch.open_ports)}"
         return "warn", reason, "confine it, or keep the machine behind a firewall"
     return "pass", "the engine listened on loopback alone", None
+
+
+def client_near(evidence: Evidence) -> Finding | None:
+    placement = evidence.launch.placement
+    if not (placement and evidence.deployment.on_a_cluster):
+        return None
+    if evidence.deployment.target.load == "cluster":
+        return "pass", f"the load came from {placement.client}", None
+    reason = "the load went through the API server, which adds to every latency"
+    return "warn", reason, "set target.load to cluster"
 
 
 def _is_same(name: str, asked: object, effective: dict[str, bool | int | float | str]) -> bool:

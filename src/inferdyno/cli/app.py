@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from inferdyno.cli import answers, bench, catalog, compare, report, run, score, serve, suite, verify
+from inferdyno.cli import (
+    answers,
+    autoscale,
+    bench,
+    catalog,
+    cleanup,
+    compare,
+    render,
+    report,
+    run,
+    score,
+    serve,
+    suite,
+    verify,
+)
 from inferdyno.cli.eval import evaluate
 from inferdyno.cli.importing import import_runs
 from inferdyno.cli.shared import BAD_INPUT, print_json_error
@@ -25,6 +39,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run, "bench": bench.bench, "eval": evaluate, "report": report.report,
     "compare": compare.compare, "import": import_runs, "catalog": catalog.catalog,
+    "render": render.render, "cleanup": cleanup.cleanup, "autoscale": autoscale.autoscale,
     "answers": answers.answers, "score": score.score, "verify": verify.verify,
     "suite": suite.suite, "serve": serve.serve,
 }  # fmt: skip

@@ -63,6 +63,7 @@ def caveats_on_field(
         "Their own latencies allow less throughput than is stated for": warned("littles_law"),
         "TTFT was timed to a chunk with no token, and is too low, for": warned("first_token"),
         "Fewer requests were completed a second than were sent, for": warned("rate_reached"),
+        "Latencies include the way through the API server, for": warned("client_near"),
         "The load is not known for": with_cell(lambda c: not c.cell.load.level),
         f"With no interval, a difference under {NOISE:.0%} counts as a tie for": named(
             each.deployment for each in field.standings if not each.output_tokens_per_s.interval

@@ -111,7 +111,9 @@ def _numerics(deployment: DeploymentResult) -> dict[str, object]:
         return {"engine": origin.engine, "weights": spec.model, **_of_numerics(origin)}
     return {
         "server": spec.url,
-        "engine": None if spec.url else (spec.engine, spec.environment, spec.program, spec.command),
+        "engine": None
+        if spec.url
+        else (spec.engine, spec.environment, spec.program, spec.command, spec.target.image),
         "weights": (spec.model, spec.revision, settings.quantization, settings.random_weights),
         "dtype": settings.dtype,
         "cache type": settings.kv_cache,

@@ -48,6 +48,8 @@ def parameters_of(deployment: DeploymentResult) -> Traits:
         settings.pop("device", None)
     others = {
         "server": spec.url,
+        "target": None if spec.target.kind == "local" else spec.target.kind,
+        "image": spec.target.image,
         "program": spec.program or next(iter(spec.command), None),
         "environment": spec.environment and Path(spec.environment).name,
         **_by_flag([*spec.command[1:], *spec.args]),

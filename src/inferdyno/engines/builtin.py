@@ -7,7 +7,6 @@ from inferdyno.engines.protocol import (
     ALWAYS_ON,
     ANY,
     FLOATS,
-    LOOPBACK,
     TORCH_VARIABLES,
     Engine,
     Launch,
@@ -72,7 +71,7 @@ class Builtin(Engine):
         settings = deployment.settings
         arguments = flags({
             "--name": deployment.model,
-            "--host": LOOPBACK,
+            "--host": site.host,
             "--port": site.port,
             **{f"--{n.replace('_', '-')}": getattr(settings, n) for n in (*_SAME_FLAG, *_SIZES)},
             "--no-prefix-caching": settings.prefix_caching is False,

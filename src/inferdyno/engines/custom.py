@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from inferdyno.engines.dialect import GUESSES
-from inferdyno.engines.protocol import LOOPBACK, Engine, Launch, ModelCard, Objection, Site
+from inferdyno.engines.protocol import Engine, Launch, ModelCard, Objection, Site
 from inferdyno.spec import Deployment
 
 # Any other braces are the command's own, as in a JSON argument.
@@ -41,7 +41,7 @@ class Custom(Engine):
             yield "command", "it has {model}, and no model is named"
 
     def launch(self, deployment: Deployment, site: Site) -> Launch:
-        values = {"host": LOOPBACK, "port": str(site.port), "model": deployment.model or ""}
+        values = {"host": site.host, "port": str(site.port), "model": deployment.model or ""}
 
         def filled(text: str) -> str:
             return _PLACEHOLDER.sub(lambda found: values[found[1]], text)

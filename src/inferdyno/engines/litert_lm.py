@@ -7,7 +7,6 @@ from inferdyno.engines.dialect import Dialect
 from inferdyno.engines.protocol import (
     ALWAYS_OFF,
     ANY,
-    LOOPBACK,
     Engine,
     Launch,
     ModelCard,
@@ -64,7 +63,7 @@ class LiteRtLm(Engine):
             "max_num_tokens": settings.context,
             "cpu_thread_count": settings.threads,
         })  # fmt: skip
-        arguments = flags({"--host": LOOPBACK, "--port": site.port})
+        arguments = flags({"--host": site.host, "--port": site.port})
         return Launch(
             arguments=["serve", *arguments, *deployment.args],
             env={"LITERT_LM_DIR": str(site.scratch)},

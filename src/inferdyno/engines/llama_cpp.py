@@ -6,7 +6,6 @@ from pathlib import Path
 from inferdyno.engines.dialect import IGNORE_EOS, Dialect
 from inferdyno.engines.protocol import (
     ANY,
-    LOOPBACK,
     Engine,
     Launch,
     ModelCard,
@@ -82,7 +81,7 @@ class LlamaCpp(Engine):
         arguments = flags({
             "--model": model,
             "--alias": model.stem,
-            "--host": LOOPBACK,
+            "--host": site.host,
             "--port": site.port,
             "--parallel": slots,
             "--ctx-size": settings.context and slots and settings.context * slots,

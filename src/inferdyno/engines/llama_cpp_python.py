@@ -8,7 +8,6 @@ from inferdyno.engines.protocol import (
     ALWAYS_OFF,
     ALWAYS_ON,
     ANY,
-    LOOPBACK,
     Engine,
     Launch,
     ModelCard,
@@ -54,7 +53,7 @@ class LlamaCppPython(Engine):
         arguments = flags({
             "--model": model,
             "--model_alias": model.stem,
-            "--host": LOOPBACK,
+            "--host": site.host,
             "--port": site.port,
             # By default a new request ends the one that is running, with HTTP 200.
             "--interrupt_requests": "false",
@@ -73,6 +72,6 @@ class LlamaCppPython(Engine):
         return Launch(
             arguments=["-m", "llama_cpp.server", *arguments, *deployment.args],
             # These overrule the flags, and some shells set the first.
-            address_env={"HOST": LOOPBACK, "PORT": str(site.port)},
+            address_env={"HOST": site.host, "PORT": str(site.port)},
             served_model=model.stem,
         )

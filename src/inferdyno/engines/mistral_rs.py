@@ -6,7 +6,6 @@ from inferdyno.engines.dialect import IGNORE_EOS, Dialect
 from inferdyno.engines.protocol import (
     ALWAYS_ON,
     ANY,
-    LOOPBACK,
     Engine,
     Launch,
     ModelCard,
@@ -61,7 +60,7 @@ class MistralRs(Engine):
             "--model-id": model.parent if is_file else model,
             "--format": is_file and "gguf",
             "--quantized-file": is_file and model.name,
-            "--host": LOOPBACK,
+            "--host": site.host,
             "--port": site.port,
             "--no-ui": True,
             "--cpu": settings.device == "cpu",

@@ -7,7 +7,6 @@ from inferdyno.engines.llama_cpp import LIBRARY_FACTS
 from inferdyno.engines.protocol import (
     ALWAYS_ON,
     ANY,
-    LOOPBACK,
     Engine,
     Launch,
     ModelCard,
@@ -81,7 +80,7 @@ class Ollama(Engine):
             "OLLAMA_SCHED_SPREAD": 1 if site.gpus > 1 else None,
             "OLLAMA_LLM_LIBRARY": "cpu" if settings.device == "cpu" else None,
         })  # fmt: skip
-        address = {"OLLAMA_HOST": f"{LOOPBACK}:{site.port}"}
+        address = {"OLLAMA_HOST": f"{site.host}:{site.port}"}
         if not _is_file(deployment):
             return Launch(arguments=["serve"], env=env, address_env=address, served_model=model)
         parameters = given({

@@ -33,6 +33,7 @@ FLOATS: Spellings = {name: name for name in ("float32", "float16", "bfloat16")}
 class Site(msgspec.Struct, frozen=True, kw_only=True):
     """What a target has made ready for one launch."""
 
+    host: str = LOOPBACK
     port: int
     metrics_port: int
     # An empty folder that lasts as long as the launch.
@@ -40,6 +41,10 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     gpus: int = 0
     # Where each hub model was downloaded to.
     folders: dict[str, str] = {}
+
+    def revision_to_ask(self, deployment: Deployment) -> str | None:
+        """None if the model was downloaded for it."""
+        return None if deployment.model in self.folders else deployment.revision
 
     def locate(self, model: str | None) -> str:
         return self.folders.get(model or "", model or "")
@@ -67,6 +72,8 @@ class Engine(Protocol):
     # The Python distribution behind the program, which has its version.
     package: str | None = None
     install_hint: str
+    # Its makers' own, for each device.
+    images: Mapping[str, str] = {}
     models: tuple[ModelForm, ...]
     settings: Mapping[str, Spellings]
     # Inherited variables that begin so can change how it runs.
@@ -95,6 +102,8 @@ class Engine(Protocol):
     synonyms: Mapping[str, str] = {}
     # Prometheus names, each with its field of a ServerReading.
     metrics: Mapping[str, str] = {}
+    # Of whole requests, in seconds.
+    latency_histogram: str | None = None
     metrics_on_own_port: bool = False
     # How far its metrics page may be behind: when launched, and when merely reached.
     metrics_lag_s: tuple[float, float] = (0.05, 0.05)

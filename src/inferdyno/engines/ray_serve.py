@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from inferdyno.engines.protocol import Launch, ModelCard, Objection, Site, flags
+from inferdyno.engines.protocol import LOOPBACK, Launch, ModelCard, Objection, Site, flags, given
 from inferdyno.engines.vllm import Vllm
 from inferdyno.spec import Deployment
 
@@ -23,6 +23,7 @@ class RayServe(Vllm):
     program = "python"
     package = "ray"
     install_hint = "install ray[serve,llm] in an environment, and name that as `environment`"
+    images = {"cuda": "rayproject/ray-llm:2.60.1-py312-cu130"}
     settings = {k: v for k, v in Vllm.settings.items() if k != "bucket_padding"} | {
         "device": {"cpu": "cpu", "cuda": "gpu"}
     }
@@ -64,15 +65,16 @@ class RayServe(Vllm):
             "--port": site.port,
             "--metrics-port": site.metrics_port,
         })  # fmt: skip
-        own_variables = {
-            "RAY_USAGE_STATS_ENABLED": "0",
+        env = self.environment(deployment.settings)
+        if site.host == LOOPBACK:
             # Despite its name, this keeps the node on 127.0.0.1 on Linux too.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_metrics_report_interval_ms": "1000",
-        }
+            env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        else:
+            # In a cluster its workers must have the addresses that Ray knows them by.
+            env = {name: value for name, value in env.items() if value not in (LOOPBACK, "lo")}
         return Launch(
             arguments=[str(_LAUNCHER), *arguments],
-            env=self.environment(deployment.settings) | own_variables,
+            env=env | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_metrics_report_interval_ms": "1000"},
             served_model=deployment.model,
             config={_CONFIG_FILE: config},
         )
@@ -85,7 +87,8 @@ class RayServe(Vllm):
             "deployment_config": {"num_replicas": 1},
             # By default it sends events in bundles, 50 ms apart.
             "experimental_configs": {"stream_batching_interval_ms": 0},
-            "engine_kwargs": self.engine_options(deployment.settings, site),
+            "engine_kwargs": self.engine_options(deployment.settings, site)
+            | given({"revision": site.revision_to_ask(deployment)}),
         }
         for name, value in _options_in(deployment.args):
             *sections, key = name.split(".")

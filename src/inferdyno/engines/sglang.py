@@ -26,6 +26,7 @@ class Sglang(Engine):
     program = "sglang"
     package = "sglang"
     install_hint = "install SGLang in an environment of its own, and name that as `environment`"
+    images = {"cuda": "lmsysorg/sglang:v1.0.1"}
     models = ("hub",)
     settings = {
         "device": {"cpu": "cpu", "cuda": "cuda"},
@@ -87,6 +88,7 @@ class Sglang(Engine):
         "sglang:generation_tokens_total": "output_tokens",
         "sglang:num_retracted_requests_total": "preemptions",
     }
+    latency_histogram = "sglang:e2e_request_latency_seconds"
 
     def wrote(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "sglang"
@@ -99,7 +101,8 @@ class Sglang(Engine):
             "--model-path": site.locate(deployment.model),
             # It reads a colon in a name as the start of an adapter's.
             "--served-model-name": (name := (deployment.model or "").replace(":", "-")),
-            "--host": LOOPBACK,
+            "--revision": site.revision_to_ask(deployment),
+            "--host": site.host,
             "--port": site.port,
             "--device": settings.device,
             "--dtype": settings.dtype,

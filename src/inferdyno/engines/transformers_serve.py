@@ -7,7 +7,6 @@ from inferdyno.engines.dialect import TRANSFORMERS
 from inferdyno.engines.protocol import (
     ANY,
     FLOATS,
-    LOOPBACK,
     TORCH_VARIABLES,
     Engine,
     Launch,
@@ -61,7 +60,7 @@ class TransformersServe(Engine):
     def launch(self, deployment: Deployment, site: Site) -> Launch:
         settings, model = deployment.settings, site.locate(deployment.model)
         arguments = flags({
-            "--host": LOOPBACK,
+            "--host": site.host,
             "--port": site.port,
             "--device": settings.device,
             "--dtype": settings.dtype,

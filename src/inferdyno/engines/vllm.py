@@ -33,6 +33,10 @@ class Vllm(Engine):
     program = "vllm"
     package = "vllm"
     install_hint = "install vLLM in an environment of its own, and name that as `environment`"
+    images: Mapping[str, str] = {
+        "cuda": "vllm/vllm-openai:v0.32.0", "tpu": "vllm/vllm-tpu:v0.33.0",
+        "cpu": "vllm/vllm-openai-cpu:v0.32.0",
+    }  # fmt: skip
     models = ("hub",)
     settings = {
         "device": ANY,
@@ -92,6 +96,7 @@ class Vllm(Engine):
         "vllm:spec_decode_num_draft_tokens_total": "drafted_tokens",
         "vllm:spec_decode_num_accepted_tokens_total": "accepted_tokens",
     }
+    latency_histogram = "vllm:e2e_request_latency_seconds"
 
     def wrote(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "vllm"
@@ -105,7 +110,8 @@ class Vllm(Engine):
 
     def launch(self, deployment: Deployment, site: Site) -> Launch:
         options: dict[str, Any] = {
-            "served_model_name": deployment.model, "host": LOOPBACK, "port": site.port,
+            "served_model_name": deployment.model, "host": site.host, "port": site.port,
+            "revision": site.revision_to_ask(deployment),
         }  # fmt: skip
         options |= self.engine_options(deployment.settings, site)
         arguments = flags(dict(_as_flag(name, value) for name, value in options.items()))

@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from inferdyno.errors import InferdynoError, InputError
-from inferdyno.host import usable_cores
+from inferdyno.host import Workplace, usable_cores
 from inferdyno.load.clock import monotonic_us
 from inferdyno.load.pacers import scheduled_requests
 from inferdyno.load.route import is_loopback
@@ -23,6 +24,7 @@ from inferdyno.measuring.messages import Done, Failed, Job, Ping, Pong, Ready, S
 from inferdyno.measuring.ray_links import ray_links
 from inferdyno.records import ClientRecord
 from inferdyno.spec import Client, Load
+from inferdyno.workloads.series import Series
 
 _TICK_S = 0.1
 _PINGS = 8
@@ -52,16 +54,15 @@ def _ignore(*_: object) -> None:
 
 class Crew:
     def __init__(
-        self, client: Client, remote_links: Sequence[Link] = (), entry: Sequence[str] = ()
+        self, client: Client, remote_links: Sequence[Link] = (), place: Workplace | None = None
     ) -> None:
-        """`entry` goes before each local worker's command, to run it in an engine's network."""
-        self.client, self._entry = client, entry
+        self.client, self._place = client, place or Workplace()
         self._remote = bool(remote_links)
         self._links: list[Link] = []
         self._readers: list[threading.Thread] = []
         self._inbox: queue.SimpleQueue[tuple[int, messages.FromWorker]] = queue.SimpleQueue()
         self._started = 0
-        for link in remote_links or [ProcessLink(entry)]:
+        for link in remote_links or [ProcessLink(self._place)]:
             self._add(link)
 
     def workers_for(self, load: Load, pace: Pace, host: str) -> int:
@@ -74,7 +75,7 @@ class Crew:
             reads_per_s = requests_per_s * (pace.output_tokens + _READS_A_REQUEST_COSTS)
             # A server on this machine needs cores too.
             cores = usable_cores() // 2 if is_loopback(host) else usable_cores() - 1
-            wanted = min(math.ceil(reads_per_s / MOST_READS_A_SECOND), cores)
+            wanted = min(math.ceil(reads_per_s / MOST_READS_A_SECOND), self._place.cores or cores)
         shares = load.concurrency or min(scheduled_requests(load), load.max_concurrency or wanted)
         return max(1, min(wanted, shares))
 
@@ -88,8 +89,12 @@ class Crew:
         """Run `job` on its number of workers. If this raises, the crew is of no further use."""
         ranks = range(job.workers)
         while len(self._links) < job.workers:
-            self._add(ProcessLink(self._entry))
+            self._add(ProcessLink(self._place))
         clocks = [self._read_clock(rank, on_tick) for rank in ranks]
+        if self._place.files_under:
+            # One pod has one clock, and the quickest round trip tells it best.
+            clocks = [min(clocks, key=lambda each: each.round_trip_us)] * len(clocks)
+            job = _with_files_under(job, self._place.files_under)
         elsewhere = {clock.host for clock in clocks} - {socket.gethostname()}
         if elsewhere and is_loopback(job.endpoint.route.host):
             raise InputError(f"a worker on {min(elsewhere)} cannot reach this machine's loopback")
@@ -169,12 +174,13 @@ class Crew:
     def _read_clock(self, rank: int, on_tick: Callable[[], None]) -> _ClockReading:
         """Cristian's method: the quickest round trip bounds the error at half its length."""
         readings = []
-        for _ in range(_PINGS if self._remote else 1):
+        is_distant = self._remote or self._place.files_under
+        for _ in range(_PINGS if is_distant else 1):
             before = monotonic_us()
             self._tell(rank, Ping())
             [pong] = self._gather(Pong, 1, _ignore, on_tick)
             after = monotonic_us()
-            if not self._remote:
+            if not is_distant:
                 return _ClockReading(pong.host, 0, 0)
             offset_us = pong.monotonic_us - (before + after) // 2
             readings.append(_ClockReading(pong.host, offset_us, after - before))
@@ -182,12 +188,20 @@ class Crew:
 
 
 @contextmanager
-def open_crew(client: Client, entry: Sequence[str] = ()) -> Iterator[Crew]:
+def open_crew(client: Client, place: Workplace | None = None) -> Iterator[Crew]:
     with ExitStack() as stack:
         links = stack.enter_context(ray_links(client.ray, client.workers)) if client.ray else []
-        crew = Crew(client, links, entry)
+        crew = Crew(client, links, place)
         stack.callback(crew.close)
         yield crew
+
+
+def _with_files_under(job: Job, root: str) -> Job:
+    endpoint, prompts = job.endpoint, job.prompts
+    if endpoint.tokenizer and Path(endpoint.tokenizer).is_absolute():
+        endpoint = replace(endpoint, tokenizer=root + endpoint.tokenizer)
+    prompts = replace(prompts, files_under=root) if isinstance(prompts, Series) else prompts
+    return replace(job, endpoint=endpoint, prompts=prompts)
 
 
 def _combine(records: list[ClientRecord], clocks: list[_ClockReading]) -> ClientRecord:
@@ -198,7 +212,7 @@ def _combine(records: list[ClientRecord], clocks: list[_ClockReading]) -> Client
         loop_lag_p99_us=max(record.loop_lag_p99_us for record in records),
         workers=len(records),
         hosts=len({clock.host for clock in clocks}),
-        clock_doubt_us=max(clock.round_trip_us for clock in clocks) if len(clocks) > 1 else 0,
+        clock_doubt_us=max(clock.round_trip_us for clock in clocks) if len(set(clocks)) > 1 else 0,
         clock_steps=max(record.clock_steps for record in records),
         built_late=sum(record.built_late for record in records),
         stopped_early=any(record.stopped_early for record in records),

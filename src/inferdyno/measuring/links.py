@@ -1,17 +1,13 @@
 """Ways to reach a worker: as a child process, or as the same child of a Ray actor."""
 
-import fcntl
 import os
 import subprocess
-import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from inferdyno.host import Workplace
 from inferdyno.measuring.messages import read_frame, write_frame
-
-_PIPE_BYTES = 2**20
 
 
 class Link(Protocol):
@@ -24,13 +20,10 @@ class Link(Protocol):
 
 
 class ProcessLink:
-    def __init__(self, entry: Sequence[str] = ()) -> None:
+    def __init__(self, place: Workplace | None = None) -> None:
+        place = place or Workplace()
         their_inbox, self._to_worker = os.pipe()
         self._from_worker, their_outbox = os.pipe()
-        if hasattr(fcntl, "F_SETPIPE_SZ"):
-            # Room for seconds of samples, so that a slow disk does not hold up the worker.
-            with suppress(OSError):
-                fcntl.fcntl(their_outbox, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         # Last on the path, so that it is found however this process found it, and hides nothing.
         package_folder = str(Path(__file__).parents[2])
         start = (
@@ -38,7 +31,7 @@ class ProcessLink:
             f"from {__package__}.worker import main; main()"
         )
         self._process = subprocess.Popen(
-            [*entry, sys.executable, "-P", "-c", start],
+            [*place.entry, place.python, "-P", "-c", start],
             stdin=their_inbox,
             stdout=their_outbox,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"},

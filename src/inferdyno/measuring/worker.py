@@ -3,6 +3,7 @@
 It takes jobs on standard input, answers on standard output, and ends when its parent does.
 """
 
+import fcntl
 import gc
 import os
 import socket
@@ -21,6 +22,7 @@ from inferdyno.measuring.messages import Done, Failed, Job, Ping, Pong, Ready, S
 from inferdyno.measuring.shares import reading_of, requests_of, schedule_of
 from inferdyno.records import Sample
 
+_PIPE_BYTES = 2**20
 _encoder = msgspec.json.Encoder()
 
 
@@ -78,6 +80,10 @@ class Worker:
 
 def main() -> None:
     outbox = os.dup(1)
+    if hasattr(fcntl, "F_SETPIPE_SZ"):
+        # Room for seconds of samples, so that a slow disk or line does not hold up the worker.
+        with suppress(OSError):
+            fcntl.fcntl(outbox, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     os.dup2(2, 1)  # A stray print must not land among the frames.
     raise_descriptor_limit()
     # A collection would stall every stream. The loop makes no cycles, so none is needed.

@@ -12,7 +12,7 @@ import msgspec
 
 from inferdyno.errors import suggest
 from inferdyno.readers.tree import Keys, Node, key_name
-from inferdyno.spec import ApiPrice, SharedPrefix, Spread, Task
+from inferdyno.spec import ApiPrice, SharedPrefix, Spread, Target, Task
 
 _SECONDS = {
     **dict.fromkeys(("us", "µs"), 1e-6),
@@ -23,7 +23,7 @@ _SECONDS = {
 }
 _SHORT_NAMES = {
     "bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32",
-    "gpu": "cuda",
+    "gpu": "cuda", "k8s": "kubernetes", "ray_service": "rayservice",
 }  # fmt: skip
 # YAML reads {port} as a mapping.
 _UNQUOTED_PLACEHOLDERS = [{name: None} for name in ("host", "port", "model")]
@@ -92,6 +92,8 @@ class Converter:
             node = Node({"share": node})
         if kind is ApiPrice and not isinstance(node.value, dict):
             node = Node(dict(zip(("input", "output"), _pair(node), strict=True)))
+        if kind is Target and not isinstance(node.value, dict):
+            node = Node({"kind": node})
         if kind is Task and not isinstance(node.value, dict):
             node = Node({"task": node})
         fields = {each.name: each for each in msgspec.structs.fields(kind)}
@@ -177,9 +179,10 @@ def _json_value(node: Node) -> Any:
 def _choice(node: Node, choices: tuple[str, ...]) -> str:
     name = key_name(str(node.value))
     name = _SHORT_NAMES.get(name, name)
-    if name not in choices:
-        raise _MistakeError(f"{_found(node)} is not valid here; {suggest(name, choices)}")
-    return name
+    for choice in choices:
+        if key_name(choice) == name:
+            return choice
+    raise _MistakeError(f"{_found(node)} is not valid here; {suggest(name, choices)}")
 
 
 def _boolean(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from inferdyno.reporting.blocks import Block, Section, without_empty
 from inferdyno.reporting.model import Report
 from inferdyno.reporting.sections import advice, checks, evidence, quality, scaling
+from inferdyno.reporting.sections.autoscaling import autoscaling
 from inferdyno.reporting.sections.cells import cell_tables
 from inferdyno.reporting.sections.charts import charts
 from inferdyno.reporting.sections.costs import costs
@@ -29,6 +30,7 @@ def whole(report: Report, drawn: bool) -> list[Block]:
         charts(report) if drawn and in_full else None,
         advice.changes(report.recommendation),
         Section("Cost", costs(report), anchor="cost"),
+        autoscaling(report.scaling) if in_full else None,
         Section("Quality", answers, anchor="quality"),
         timings(report) if in_full else None,
         scaling.scaling_lines(report.curves) if in_full and not drawn else None,

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from inferdyno.cost import usd_per_million_tokens
+from inferdyno.decision.autoscaling import ScalingAdvice, scaling_advice
 from inferdyno.decision.curves import Curve, curves_of, ranked_points, split_baseline
 from inferdyno.decision.frontier import Frontier, frontiers_of
 from inferdyno.decision.gate import Gate, gates_of
@@ -46,6 +47,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     frontiers: list[Frontier]
     groups: list[Group]
     quotes: list[Quote]
+    scaling: list[ScalingAdvice]
     quality: list[TaskResult]
     gates: dict[str, Gate]
     # Why each run that could not be opened was left out.
@@ -148,6 +150,7 @@ def _build(
         ),
         groups=groups_of(timed, curves, slo),
         quotes=quotes_of(sound, curves, pricing.prices, pricing.cost),
+        scaling=scaling_advice(curves, slo),
         quality=quality,
         gates=gates,
         unreadable=unreadable,

@@ -64,6 +64,9 @@ class DeploymentResult(msgspec.Struct, frozen=True, kw_only=True):
     def hardware(self) -> str | None:
         if self.accelerator:
             return f"{self.accelerators or '?'} × {self.accelerator}"
+        if self.spec.on_a_cluster:
+            placement = self.launch and self.launch.placement
+            return placement.instance_type if placement else None
         if self.launch and self.launch.command:
             return f"{self.launch.host.cores} cores of {self.launch.host.cpu}"
         return self.spec.hardware.instance

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from inferdyno.errors import InputError
 from inferdyno.load.route import Route, public_url, route_to
-from inferdyno.redaction import MASK, Redactor, names_a_secret, secrets_in, secrets_in_command
+from inferdyno.redaction import MASK, Redactor, secrets_in, secrets_in_command
 from inferdyno.spec import Deployment
-
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+from inferdyno.variables import REFERENCE, expand_variables
 
 
 def route_of(deployment: Deployment, url: str) -> Route:
@@ -32,20 +31,18 @@ def api_key(variable: str) -> str:
     raise InputError("no such variable is set; give the name of the variable, not the key")
 
 
-def expand_variables(values: dict[str, str]) -> dict[str, str]:
-    def value_of(reference: re.Match[str]) -> str:
-        if reference[1] not in os.environ:
-            raise InputError(f"the variable {reference[1]} is not set")
-        return os.environ[reference[1]]
-
-    return {name: _VARIABLE.sub(value_of, value) for name, value in values.items()}
+def own_variables(deployment: Deployment) -> dict[str, str]:
+    """Without those that a cluster's Secrets give."""
+    return {k: v for k, v in deployment.env.items() if k not in deployment.target.secrets}
 
 
 def secrets_of(deployment: Deployment) -> tuple[str, ...]:
-    found = secrets_in_command([*deployment.command, *deployment.args])
-    found += secrets_in([expand_variables(deployment.env), deployment.extra_body])
-    referred_to = _VARIABLE.findall(
-        " ".join([*deployment.env.values(), *deployment.headers.values()])
+    found = secrets_in_command(
+        [*deployment.command, *deployment.args, *deployment.target.docker_args]
+    )
+    found += secrets_in([expand_variables(own_variables(deployment)), deployment.extra_body])
+    referred_to = REFERENCE.findall(
+        " ".join([*own_variables(deployment).values(), *deployment.headers.values()])
     )
     found += secrets_in({name: os.environ[name] for name in referred_to})
     found += secrets_in([deployment.model, deployment.settings.draft])
@@ -65,10 +62,6 @@ def _saved_hub_token(env: dict[str, str]) -> list[str]:
         return Path(path).expanduser().read_text().split()
     except (OSError, ValueError, RuntimeError):
         return []
-
-
-def masked_variables(variables: dict[str, str], redact: Redactor) -> dict[str, str]:
-    return {k: MASK if names_a_secret(k) else redact(v) for k, v in sorted(variables.items())}
 
 
 def for_storing(deployment: Deployment) -> Deployment:
@@ -92,7 +85,9 @@ def for_storing(deployment: Deployment) -> Deployment:
         hardware=replace(hardware, dcgm=hardware.dcgm and public_url(hardware.dcgm)),
         command=masked(deployment.command),
         args=masked(deployment.args),
-        env=masked(deployment.env),
+        env=masked(deployment.env)
+        | dict.fromkeys(deployment.env.keys() & deployment.target.secrets.keys(), MASK),
+        target=replace(deployment.target, docker_args=masked(deployment.target.docker_args)),
         extra_body=masked(deployment.extra_body),
         # Any header may be a credential, whatever its name.
         headers=dict.fromkeys(deployment.headers, MASK),

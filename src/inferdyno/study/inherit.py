@@ -9,7 +9,7 @@ from inferdyno.readers.tree import MAX_DEPTH, Node, key_name
 from inferdyno.spec import Shape
 
 # Their keys are the user's own, so letter case counts.
-_VERBATIM = ("env", "headers", "extra_body", "matrix")
+_VERBATIM = ("env", "headers", "extra_body", "matrix", "patch", "secrets")
 _OUTPUT_KEYS = {"output_tokens", "max_output_tokens"}
 
 
@@ -33,6 +33,38 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
         return node
 
     return _rewrite(root, "deployments", lambda written, name: resolve(written, name, (name,)))
+
+
+def hand_down_target(root: Node) -> Node:
+    """Each deployment that is launched starts from the study's, unless it leaves the cluster."""
+    shared = named_entries(root).get("target")
+
+    def with_target(written: dict[str, Node], name: str) -> Node:
+        own = named_entries(written[name])
+        if (
+            not shared
+            or own.get("url", Node(None)).value
+            or not isinstance(written[name].value, dict | None)
+        ):
+            return written[name]
+        ours = _as_mapping(own.get("target", Node(None)))
+        kinds = [
+            str(named_entries(each).get("kind", Node("")).value).lower()
+            for each in (_as_mapping(shared), ours)
+        ]
+        leaves = kinds[1] not in ("", kinds[0]) and not {"local", "docker"}.isdisjoint(kinds)
+        target = ours if leaves else merge(_as_mapping(shared), ours, verbatim=False)
+        return replace(
+            written[name], value=own | {"target": replace(target, line=ours.line or shared.line)}
+        )
+
+    return _rewrite(root, "deployments", with_target)
+
+
+def _as_mapping(target: Node) -> Node:
+    if isinstance(target.value, dict | list):
+        return target
+    return replace(target, value={} if target.value is None else {"kind": target})
 
 
 def hand_down_keys(root: Node) -> Node:

@@ -1,6 +1,5 @@
-"""Launching an engine on this machine, for as long as it is measured."""
+"""Launching an engine on its target, for as long as it is measured."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from inferdyno.engines import ENGINES, UNKNOWN, recognise
-from inferdyno.engines.protocol import LOOPBACK, Engine, Launch, Site
+from msgspec.structs import replace
+
+from inferdyno.engines import UNKNOWN, recognise
+from inferdyno.engines.protocol import Engine, Launch
 from inferdyno.evidence.facts import record_facts
-from inferdyno.evidence.nvml import NvmlGpus, processes_on
 from inferdyno.evidence.pages import Pages
 from inferdyno.evidence.prometheus import PrometheusPage
 from inferdyno.evidence.sampler import Source
@@ -22,34 +22,25 @@ from inferdyno.evidence.server_metrics import ServerMetrics
 from inferdyno.evidence.witness import Witness
 from inferdyno.records import LaunchRecord
 from inferdyno.redaction import Redactor
-from inferdyno.spec import Api, Deployment
+from inferdyno.spec import Api
 from inferdyno.store.folder import RunFolder
 from inferdyno.study import readiness
-from inferdyno.study.access import expand_variables, masked_variables, route_of
+from inferdyno.study.access import route_of
 from inferdyno.study.progress import Lane
 from inferdyno.study.serving import Served, cards_of, dialects_for, endpoint_of
-from inferdyno.targets import programs
-from inferdyno.targets.gpus import variables_for
-from inferdyno.targets.local import LocalHost, LocalProcess
-from inferdyno.targets.network import Network
+from inferdyno.targets import TARGETS
 from inferdyno.targets.process_tree import SCRATCH_PREFIX
+from inferdyno.targets.protocol import Order, Process, Running, Workshop
 from inferdyno.targets.weights import WeightsShelf
 
 _POLL_S = 0.05
-_NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
-}
 _Answer = TypeVar("_Answer")
 
 
 @dataclass
 class Launcher:
-    deployment: Deployment
-    # It comes with the GPUs that were chosen, and the launch fills in the rest.
+    order: Order
     record: LaunchRecord
-    network: Network
     shelf: WeightsShelf
     # Of the whole study: an engine inherits the keys of the other deployments too.
     secrets: tuple[str, ...]
@@ -57,9 +48,8 @@ class Launcher:
     on_tick: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self._engine = ENGINES[self.deployment.engine or ""]
+        self.deployment, self._engine = self.order.deployment, self.order.engine
         self._redact = Redactor(self.secrets)
-        self._pages = Pages(route_of(self.deployment, f"http://{LOOPBACK}:{self.network.port}"))
         self._deadline = time.monotonic() + self.deployment.start_timeout
         self._background = ThreadPoolExecutor(1)
 
@@ -70,81 +60,30 @@ class Launcher:
             TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as scratch,
             folder.create(f"logs/{folder.new_stem(self.lane.name)}.log") as log,
         ):
-            self.record.log, process = log.record, None
-            host = LocalHost(folder.path, Path(scratch), log, self._redact)
-            described = self._describe(host)
-            program, env = self._prepare(host, described)
-            gpus, began = NvmlGpus(self.record.gpus), time.monotonic()
+            self.record.log, self.record.engine = log.record, self._engine.name
+            shop = Workshop(
+                folder=folder.path, scratch=Path(scratch), log=log, record=self.record,
+                shelf=self.shelf, redact=self._redact, doing=self.lane.doing,
+                notify=self.lane.notify, tick=self._tick,
+            )  # fmt: skip
             try:
-                command = [*program, *described.arguments]
-                with host.start(command, env, self._engine.shutdown_s) as process:
-                    self._wait_for(partial(readiness.health, self._engine, self._pages), process)
-                    began += self._import_model(host, program, described.after, env)
-                    engine = self._wait_until_ready(described, api, process)
-                    self.record.startup_s = round(time.monotonic() - began, 2)
-                    gpus.claim(process.process_ids)
-                    self._note_ports(process)
-                    yield self._wait_for(partial(self._serve, engine, host, gpus, process), process)
+                with TARGETS[self.deployment.target.kind].start(self.order, shop) as running:
+                    yield self._bring_up(running, api, folder.path / log.record.path)
             finally:
-                self._note_ending(process)
+                self._note_a_survivor()
 
-    def _describe(self, host: LocalHost) -> Launch:
-        def run_step(what: str, command: list[str]) -> None:
-            self.lane.doing(what)
-            env = _NO_TELEMETRY | expand_variables(self.deployment.env)
-            host.run(what, command, env, self._tick)
-
-        self.record.weights, folders = self.shelf.prepare(
-            self.deployment, self._engine, host.scratch, run_step
+    def _bring_up(self, running: Running, api: Api, log: Path) -> Served:
+        self._pages, process = Pages(route_of(self.deployment, running.url)), running.process
+        self.record.url = running.load_url or self._pages.route.url
+        self._wait_for(partial(readiness.health, self._engine, self._pages), process)
+        began = running.began + running.once_listening()
+        engine = self._wait_until_ready(running.described, api, process)
+        self.record.startup_s = round(time.monotonic() - began, 2)
+        return self._wait_for(
+            partial(self._serve, engine, running, running.once_ready(), log), process
         )
-        for each in self.record.weights:
-            each.name = self._redact(each.name)
-        site = Site(
-            port=self.network.port,
-            metrics_port=self.network.metrics_port,
-            scratch=host.scratch,
-            gpus=len(self.record.gpus),
-            folders=folders,
-        )
-        return self._engine.launch(self.deployment, site)
 
-    def _prepare(self, host: LocalHost, described: Launch) -> tuple[list[str], dict[str, str]]:
-        """The start of every command of the engine's program, and its variables."""
-        deployment, engine, record = self.deployment, self._engine, self.record
-        path = programs.find_program(deployment, engine) or engine.program
-        env = _NO_TELEMETRY | variables_for(deployment, record.gpus)
-        env |= {"HF_HUB_OFFLINE": "1"} if self.network.entry else {}
-        env |= described.env
-        own = deployment.env | described.address_env
-        inherited = {k: v for k, v in os.environ.items() if k.startswith(engine.variable_prefixes)}
-        record.command = list(map(self._redact, [path, *described.arguments]))
-        # As written, since ${NAME} is how a value is kept out of files.
-        record.env = masked_variables(inherited | env | own, self._redact)
-        record.config = {name: self._redact(text) for name, text in described.config.items()}
-        record.url, record.confined = self._pages.route.url, bool(self.network.entry)
-        record.engine = engine.name
-        record.engine_version = engine.package and programs.package_version(path, engine.package)
-        for name, text in described.config.items():
-            (host.scratch / name).write_text(text)
-        self.lane.doing(f"starting {engine.name}")
-        for gpu in record.gpus:
-            if processes_on(gpu.index):
-                self.lane.notify(f"other processes are already on its GPU {gpu.index}")
-        program, env = [*self.network.entry, path], programs.activated(deployment) | env
-        env |= expand_variables(own)
-        self._import_model(host, program, described.before, env)
-        return program, env
-
-    def _import_model(
-        self, host: LocalHost, program: list[str], arguments: list[str], env: dict[str, str]
-    ) -> float:
-        """The seconds that it took, which are no part of starting up."""
-        began = time.monotonic()
-        if arguments:
-            host.run("importing the model", [*program, *arguments], env, self._tick)
-        return time.monotonic() - began
-
-    def _wait_until_ready(self, described: Launch, api: Api, process: LocalProcess) -> Engine:
+    def _wait_until_ready(self, described: Launch, api: Api, process: Process) -> Engine:
         """The engine that answers, which for a custom command is the one that is recognised."""
         engine, model, dialects = self._engine, described.served_model, [self._engine.dialect]
         if model is None:
@@ -161,36 +100,33 @@ class Launcher:
             raise process.failure(f"the first request got HTTP {answer.status}: {cause}")
         return engine
 
-    def _note_ports(self, process: LocalProcess) -> None:
-        self.record.open_ports = [] if self.network.entry else process.open_ports(self.network.port)
-        if self.record.open_ports:
-            why = f"; {self.network.refusal}" if self.network.refusal else ""
-            ports = ", ".join(self.record.open_ports)
-            self.lane.notify(f"other machines can reach the engine at {ports}{why}")
-
-    def _note_ending(self, process: LocalProcess | None) -> None:
-        self.record.stopped_cleanly = process.stopped_cleanly if process else None
-        if self.record.open_ports is None and readiness.health(self._engine, self._pages):
+    def _note_a_survivor(self) -> None:
+        """A command may have left its server in a container, or with a daemon."""
+        unseen = self.record.url and self.record.open_ports is None
+        if unseen and readiness.health(self._engine, self._pages):
             self.record.stopped_cleanly = False
             self.lane.notify(f"its server at {self.record.url} is still up, and must be stopped")
 
-    def _serve(
-        self, engine: Engine, host: LocalHost, gpus: NvmlGpus, process: LocalProcess
-    ) -> Served:
-        log = (host.folder / host.log.record.path).read_text(errors="replace")
-        record_facts(self.record, engine, self._pages, log, self._redact)
+    def _serve(self, engine: Engine, running: Running, gpus: list[Source], log: Path) -> Served:
+        record_facts(
+            self.record, engine, self._pages, log.read_text(errors="replace"), self._redact
+        )
         page = PrometheusPage(self._pages)
         if self._engine.metrics_on_own_port:
-            page = PrometheusPage.at(f"http://{LOOPBACK}:{self.network.metrics_port}")
+            page = PrometheusPage.at(running.metrics_url)
         metrics = ServerMetrics(page, engine.metrics_lag_s[0])
-        sources: list[Source] = [metrics] if metrics.exist() else []
-        sources += [gpus] if gpus.gpus else []
+        sources: list[Source] = [metrics, *gpus] if metrics.exist() else gpus
         witness = Witness(self._pages, engine.health_path, engine.reset_cache_path, sources)
         endpoint = endpoint_of(self.deployment, self._pages, self._model, engine, self.secrets)
+        if running.load_url:
+            # This machine's proxy means nothing in a cluster.
+            route = replace(route_of(self.deployment, running.load_url), proxy=None)
+            endpoint = replace(endpoint, route=route)
         dialects = dialects_for(engine) if self._engine is UNKNOWN else [engine.dialect]
-        return Served(engine, endpoint, dialects, witness, process.check_alive)
+        check_alive = running.process.check_alive
+        return Served(engine, endpoint, dialects, witness, check_alive, running.workplace)
 
-    def _wait_for(self, ask: Callable[[], _Answer | None], process: LocalProcess) -> _Answer:
+    def _wait_for(self, ask: Callable[[], _Answer | None], process: Process) -> _Answer:
         """It asks in a thread, so that a death or a deadline is noticed during a slow reply."""
         while True:
             asking = self._background.submit(ask)
@@ -202,7 +138,7 @@ class Launcher:
             process.check_alive(_POLL_S)
             self._tick(process)
 
-    def _tick(self, process: LocalProcess) -> None:
+    def _tick(self, process: Process) -> None:
         self.on_tick()
         if time.monotonic() > self._deadline:
             limit_s = self.deployment.start_timeout

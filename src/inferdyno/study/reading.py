@@ -16,8 +16,18 @@ from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
 from inferdyno.readers.convert import Converter, Problem
 from inferdyno.readers.tree import Keys, Node, key_name, read_yaml, tree_of
-from inferdyno.spec import Deployment, Quality, Settings, Shape, Study, Suite, Task, Workload
-from inferdyno.study.inherit import apply_extends, hand_down_keys
+from inferdyno.spec import (
+    Deployment,
+    Quality,
+    Settings,
+    Shape,
+    Study,
+    Suite,
+    Target,
+    Task,
+    Workload,
+)
+from inferdyno.study.inherit import apply_extends, hand_down_keys, hand_down_target
 from inferdyno.study.matrix import expand_matrices
 from inferdyno.study.suites import suite_path
 from inferdyno.study.tasks import complete_task, with_defaults
@@ -32,22 +42,25 @@ AnySpec = TypeVar("AnySpec", Suite, Task)
 Locate = Callable[[Keys, int | None], str]
 
 
-def load_study(study: str | Path | Study) -> Study:
-    """Read and check a study. Raises InputError, which lists every mistake."""
+def load_study(study: str | Path | Study, *, on_this_machine: bool = True) -> Study:
+    """Read and check a study. Raises InputError, which lists every mistake.
+
+    Without `on_this_machine`, the programs, GPUs and variables that it needs are not looked for.
+    """
     if isinstance(study, Study):
-        return check_study(tree_of(study), Path(), lambda keys, _: dotted(keys))
+        return check_study(tree_of(study), Path(), lambda keys, _: dotted(keys), on_this_machine)
     path = Path(study)
     root = read_yaml(path)
     if isinstance(root.value, dict) and "name" not in map(key_name, root.value):
         root.value["name"] = Node(path.stem)
-    return check_study(root, path.parent, partial(_place_in, path))
+    return check_study(root, path.parent, partial(_place_in, path), on_this_machine)
 
 
-def check_study(root: Node, folder: Path, locate: Locate) -> Study:
+def check_study(root: Node, folder: Path, locate: Locate, on_this_machine: bool = True) -> Study:
     """Paths are relative to `folder`. `locate` words where a mistake is."""
     converter = Converter()
     root = expand_matrices(apply_extends(root, converter.problems), converter.problems)
-    root = hand_down_keys(root)
+    root = hand_down_target(hand_down_keys(root))
     study: Study | None = converter.convert(root, Study)
     problems = converter.problems
     if study:
@@ -55,14 +68,16 @@ def check_study(root: Node, folder: Path, locate: Locate) -> Study:
         unreadable = [problem.keys[:2] for problem in problems]
         deployments = {n: _complete(d, study, folder) for n, d in study.deployments.items() if d}
         workloads = {n: _with_paths(w, folder) for n, w in study.workloads.items() if w}
-        study = replace(study, deployments=deployments, workloads=workloads)
+        study = replace(study, deployments=deployments, workloads=workloads, target=None)
         if study.suite and not problems:
             study = _with_suite(study, folder, problems)
         if study.quality and not any(p.keys[:1] == ("quality",) for p in problems):
             study = _with_tasks(study, study.quality, folder, problems)
         # A part with a mistake holds defaults, about which further complaints would mislead.
         if all(problem.keys[:1] == ("deployments",) for problem in problems):
-            problems += [p for p in problems_of(study) if not _within(p.keys, unreadable)]
+            problems += [
+                p for p in problems_of(study, on_this_machine) if not _within(p.keys, unreadable)
+            ]
     if problems or study is None:
         raise InputError(_list(problems, root, locate))
     return study
@@ -169,7 +184,14 @@ def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
     path, launched = partial(_path, folder), not deployment.url
     model, command = deployment.model or study.model, _words(deployment.command)
     usual = (UNKNOWN.name if command else DEFAULT_ENGINE) if launched else None
-    engine = _engine_named(deployment.engine) if deployment.engine else usual
+    engine, target = (
+        _engine_named(deployment.engine) if deployment.engine else usual,
+        deployment.target,
+    )
+    if target.kind == "rayservice" and (engine == "vllm" or not (deployment.engine or command)):
+        engine = "ray-serve"
+    if target.kind == "docker" and "/" in (target.model_cache or ""):
+        target = replace(target, model_cache=path(target.model_cache, always=True))
 
     # One argument such as "--seed 1" is a line, and one such as "--template=a b" is not.
     if len(deployment.args) == 1 and re.match(r"-[^\s=]+\s", deployment.args[0]):
@@ -183,6 +205,7 @@ def _complete(deployment: Deployment, study: Study, folder: Path) -> Deployment:
         extends=None,
         model=path(model) if launched else model,
         engine=engine,
+        target=Target(kind="local") if target.kind == "local" else target,
         environment=path(deployment.environment, always=True),
         program=program(deployment.program),
         command=command and (program(command[0]) or "", *command[1:]),

@@ -25,10 +25,11 @@ from inferdyno.redaction import names_a_secret
 from inferdyno.spec import Cell, Deployment, Study
 from inferdyno.store.files import read_blocks, read_readings, read_samples, sealed
 from inferdyno.store.folder import RunFolder
-from inferdyno.study.access import expand_variables, for_storing
+from inferdyno.study.access import for_storing, own_variables
 from inferdyno.study.cells import cells_of
 from inferdyno.targets.gpus import suitable_gpus
 from inferdyno.targets.programs import find_program, package_version
+from inferdyno.variables import expand_variables
 
 # For each deployment, its cells by fingerprint.
 Plan = dict[str, dict[str, Cell]]
@@ -150,7 +151,8 @@ def _identity(deployment: Deployment) -> list[object]:
     headers = expand_variables(deployment.headers)
     spec = replace(
         deployment,
-        env=expand_variables(deployment.env),
+        env=expand_variables(own_variables(deployment)),
+        target=replace(deployment.target, deadline=1.0, secrets={}, model_cache=None),
         headers={name: value for name, value in headers.items() if not names_a_secret(name)},
         price=None,
         hardware=replace(deployment.hardware, instance=None),
@@ -158,7 +160,7 @@ def _identity(deployment: Deployment) -> list[object]:
         confine=None,
         start_timeout=1.0,
     )
-    if deployment.engine is None:
+    if deployment.engine is None or deployment.on_a_cluster:
         return [spec]
     engine = ENGINES[deployment.engine]
     inherited = {k: v for k, v in os.environ.items() if k.startswith(engine.variable_prefixes)}

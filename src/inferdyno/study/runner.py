@@ -10,7 +10,6 @@ from pathlib import Path
 
 from inferdyno.catalog.prices import by_name
 from inferdyno.cost import tariff_of
-from inferdyno.engines import ENGINES
 from inferdyno.errors import DeploymentError, InputError
 from inferdyno.host import observe_host
 from inferdyno.measuring.crew import open_crew
@@ -25,15 +24,15 @@ from inferdyno.study.exam import Exam
 from inferdyno.study.launching import Launcher
 from inferdyno.study.ledger import Ledger
 from inferdyno.study.marking import Marking, quality_record
+from inferdyno.study.orders import order_for
 from inferdyno.study.progress import Lane, OnProgress, Tracker
 from inferdyno.study.resume import open_manifest, plan_of, timestamp
 from inferdyno.study.serving import Served, reach
 from inferdyno.study.side_by_side import run_side_by_side
 from inferdyno.study.signals import interrupted_once
 from inferdyno.study.tasks import papers_of
+from inferdyno.targets import TARGETS
 from inferdyno.targets.gpus import choose_gpus
-from inferdyno.targets.network import Network, open_network
-from inferdyno.targets.process_tree import stop_leftovers
 from inferdyno.targets.weights import WeightsShelf
 from inferdyno.version import VERSION
 
@@ -49,7 +48,8 @@ def run_study(
     plan = {name: {} for name in study.deployments} if command == "eval" else plan_of(study)
     papers = papers_of(study)
     with interrupted_once(), hold_folder(out) as folder:
-        stop_leftovers(out)
+        for target in TARGETS.values():
+            target.remove_leftovers(out)
         quality = quality_record(folder, study.quality, papers) if study.quality else None
         manifest = open_manifest(folder, study, plan, command, quality)
         ledgers = {name: Ledger(study, name, own, folder, manifest) for name, own in plan.items()}
@@ -144,26 +144,23 @@ class _Runner:
             tick()
 
         with ExitStack() as stack:
-            network = Network()
-            if deployment.engine:
-                # Workers on a Ray cluster could not follow it in.
-                by_default = ENGINES[deployment.engine].opens_ports and not client.ray
-                confine = by_default if deployment.confine is None else deployment.confine
-                network = stack.enter_context(open_network(confine))
-            crew = stack.enter_context(open_crew(client, network.entry))
+            # Early where it can be: a Ray cluster may be away, and a worker takes time to start.
+            early = stack.enter_context(open_crew(client)) if client.ray or deployment.url else None
             record.launches.append(observed)
             if deployment.url:
                 lane.doing("connecting")
                 served = reach(deployment, observed)
             else:
                 secrets = tuple({s for d in self.study.deployments.values() for s in secrets_of(d)})
-                launcher = Launcher(deployment, observed, network, self.shelf, secrets, lane, tick)
+                order = order_for(self.study, lane.name, by_name(self.manifest.prices))
+                launcher = Launcher(order, observed, self.shelf, secrets, lane, tick)
                 api = next(
                     iter((ledger.pending | self.exams[lane.name].pending).values())
                 ).shape.api
                 served = stack.enter_context(launcher.launch(self.folder, api))
                 self.tracker.started_in(observed.startup_s or 0)
             _check_unchanged(record)
+            crew = early or stack.enter_context(open_crew(client, served.workplace))
             session = Session(
                 crew, served.endpoint, served.dialects, served.witness, self.study.slo, lane,
                 tick_while_up,
@@ -212,6 +209,7 @@ def _check_unchanged(record: DeploymentRecord) -> None:
 def _build_of(launch: LaunchRecord) -> dict[str, str | None]:
     return {
         "revision": ", ".join(filter(None, (each.revision for each in launch.weights))),
+        "image": launch.placement.image_digest if launch.placement else None,
         "model": launch.weights[0].name if launch.weights else launch.served_model,
         "engine's version": launch.engine_version,
     }

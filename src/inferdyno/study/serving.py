@@ -1,7 +1,7 @@
 """A deployment that is up, and how one that has a URL is reached."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inferdyno.engines import UNKNOWN, recognise
 from inferdyno.engines.dialect import GUESSES, Dialect
@@ -16,6 +16,7 @@ from inferdyno.evidence.prometheus import PrometheusPage
 from inferdyno.evidence.sampler import Source
 from inferdyno.evidence.server_metrics import ServerMetrics
 from inferdyno.evidence.witness import Witness
+from inferdyno.host import Workplace
 from inferdyno.measuring.messages import Endpoint
 from inferdyno.records import LaunchRecord
 from inferdyno.redaction import Redactor
@@ -35,6 +36,7 @@ class Served:
     witness: Witness
     # Raises DeploymentError if the engine has died, or does within so many seconds.
     check_alive: Callable[[float], None]
+    workplace: Workplace = field(default_factory=Workplace)
 
 
 def reach(deployment: Deployment, record: LaunchRecord) -> Served:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from inferdyno.cost import read_demand
 from inferdyno.decision.curves import split_baseline
@@ -12,8 +13,8 @@ from inferdyno.evidence.nvml import local_gpus
 from inferdyno.load.route import is_loopback, route_to
 from inferdyno.readers.convert import Problem
 from inferdyno.readers.tree import Keys
-from inferdyno.spec import Cell, Deployment, Study
-from inferdyno.study.access import api_key, expand_variables
+from inferdyno.spec import Deployment, Study
+from inferdyno.study.access import api_key, own_variables
 from inferdyno.study.cells import cells_of, shapes_of
 from inferdyno.study.fairness import why_unfair
 from inferdyno.study.tasks import quality_faults, task_faults
@@ -25,15 +26,16 @@ from inferdyno.study.validate_workloads import (
     sweep_faults,
     workload_faults,
 )
+from inferdyno.variables import expand_variables
 from inferdyno.workloads.tokenizer import token_counter
 
 _LAUNCH_KEYS = (
     "engine", "revision", "environment", "program", "command", "settings", "args", "env", "confine",
-    "start_timeout",
+    "start_timeout", "target",
 )  # fmt: skip
 
 
-def problems_of(study: Study) -> list[Problem]:
+def problems_of(study: Study, on_this_machine: bool) -> list[Problem]:
     places: dict[Keys, Faults] = {(): _study_faults(study)}
     for index, sweep in enumerate(study.loads):
         places["loads", index] = sweep_faults(sweep, study)
@@ -52,9 +54,13 @@ def problems_of(study: Study) -> list[Problem]:
     unfair = [why_unfair(engine, cell) for engine in engines for cell in cells]
     if unfair and all(unfair):
         problems.append(Problem(("workloads",), f"nothing would be measured: {unfair[0]}"))
-    return problems + _located(
-        {("deployments", n): _deployment_faults(d, cells) for n, d in deployments}
-    )
+    places = {}
+    for name, deployment in deployments:
+        faults = [_deployment_faults(deployment)]
+        faults += [] if deployment.url else [launch_faults(study, name, cells, on_this_machine)]
+        faults += [_what_is_missing(deployment)] if on_this_machine else []
+        places["deployments", name] = chain(*faults)
+    return problems + _located(places)
 
 
 def _located(places: dict[Keys, Faults]) -> list[Problem]:
@@ -83,19 +89,10 @@ def _study_faults(study: Study) -> Faults:
         yield "loads.speed", "a speed applies only to a trace"
 
 
-def _deployment_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
+def _deployment_faults(deployment: Deployment) -> Faults:
     for key in deployment.extra_body:
         if key in RESERVED_FIELDS:
             yield f"extra_body.{key}", f"inferdyno sets the field '{key}', and it cannot be changed"
-    if variable := deployment.api_key_env:
-        yield from refusal("api_key_env", lambda: route_to("localhost", {"key": api_key(variable)}))
-    yield from refusal(
-        "headers", lambda: route_to("localhost", expand_variables(deployment.headers))
-    )
-    if bundle := deployment.ca_bundle:
-        yield from refusal("ca_bundle", route_to("https://localhost", {}, bundle).tls_context)
-    if tokenizer := deployment.tokenizer:
-        yield from refusal("tokenizer", lambda: token_counter(tokenizer))
     addresses = {"metrics_url": deployment.metrics_url, "hardware.dcgm": deployment.hardware.dcgm}
     if deployment.url:
         for key, address in ({"url": deployment.url} | addresses).items():
@@ -107,8 +104,21 @@ def _deployment_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
         for key, value in addresses.items():
             if value:
                 yield key, "this is for a deployment with a url; inferdyno watches what it launches"
-        yield from launch_faults(deployment, cells)
     yield from _hardware_faults(deployment)
+
+
+def _what_is_missing(deployment: Deployment) -> Faults:
+    if variable := deployment.api_key_env:
+        yield from refusal("api_key_env", lambda: route_to("localhost", {"key": api_key(variable)}))
+    yield from refusal(
+        "headers", lambda: route_to("localhost", expand_variables(deployment.headers))
+    )
+    if bundle := deployment.ca_bundle:
+        yield from refusal("ca_bundle", route_to("https://localhost", {}, bundle).tls_context)
+    if tokenizer := deployment.tokenizer:
+        yield from refusal("tokenizer", lambda: token_counter(tokenizer))
+    if not deployment.url:
+        yield from refusal("env", lambda: expand_variables(own_variables(deployment)))
 
 
 def _hardware_faults(deployment: Deployment) -> Faults:

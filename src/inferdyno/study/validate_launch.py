@@ -1,16 +1,18 @@
 """What can be known to be wrong with a deployment that is to be launched."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
+from inferdyno.catalog.prices import price_list
 from inferdyno.engines import ENGINES, UNKNOWN
 from inferdyno.engines.protocol import Engine, splits_otherwise
-from inferdyno.errors import suggest
-from inferdyno.spec import Cell, Deployment, Speculation
-from inferdyno.study.access import expand_variables
-from inferdyno.study.validate_workloads import Faults, refusal
-from inferdyno.targets import gpus, programs
-from inferdyno.targets.network import open_network
+from inferdyno.errors import InputError, suggest
+from inferdyno.records import Instance
+from inferdyno.spec import Cell, Deployment, Speculation, Study
+from inferdyno.study.orders import order_for
+from inferdyno.study.validate_workloads import Faults
+from inferdyno.targets import TARGETS
 from inferdyno.workloads.lengths import usual_length
 from inferdyno.workloads.series import parts_of
 
@@ -31,7 +33,8 @@ _FORMS = {
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?|\w+://.+")
 
 
-def launch_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
+def launch_faults(study: Study, called: str, cells: list[Cell], on_this_machine: bool) -> Faults:
+    deployment = study.deployments[called]
     name = deployment.engine or ""
     if name not in ENGINES:
         yield "engine", f"unknown engine '{name}'; {suggest(name, ENGINES)}"
@@ -41,21 +44,20 @@ def launch_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
         cause = f"with a command of its own, the engine is not {name}; set `engine` to custom"
         yield "command", cause if deployment.command else "a custom engine needs a `command`"
         return
-    yield from _program_faults(deployment, engine)
-    yield from _setting_faults(deployment, engine)
-    yield from _model_faults(deployment, engine)
-    yield from engine.objections(deployment)
-    yield from gpus.objections(deployment)
-    yield from refusal("env", lambda: expand_variables(deployment.env))
+    own = [
+        *_setting_faults(deployment, engine),
+        *_model_faults(deployment, engine, on_this_machine),
+    ]
+    own += engine.objections(deployment)
+    order, target = order_for(study, called, _prices_of(study)), TARGETS[deployment.target.kind]
+    yield from target.lacks(order) if on_this_machine else ()
+    # A target asks the engine for its command, which needs sound settings.
+    yield from own or target.objections(order)
     for flag in (each.partition("=")[0].replace("_", "-") for each in deployment.args):
         if flag in _OWN_FLAGS and engine is not UNKNOWN:
             yield "args", _OWN_FLAGS[flag]
     if splits_otherwise(deployment) and engine is not UNKNOWN and not deployment.hardware.count:
         yield "args", "say how many GPUs that takes in all, as hardware.accelerators"
-    if deployment.confine:
-        with open_network(confine=True) as network:
-            if network.refusal:
-                yield "confine", network.refusal
     for cell in cells if (context := deployment.settings.context) else ():
         for part in parts_of(cell.shape):
             needed = usual_length(part.input_tokens or 0) + usual_length(part.output_tokens or 1)
@@ -64,22 +66,11 @@ def launch_faults(deployment: Deployment, cells: list[Cell]) -> Faults:
                 return
 
 
-def _program_faults(deployment: Deployment, engine: Engine) -> Faults:
-    name, path = (
-        programs.program_name(deployment, engine),
-        programs.find_program(deployment, engine),
-    )
-    key = next(k for k in ("command", "program", "environment", "engine") if getattr(deployment, k))
-    if deployment.command and deployment.program:
-        yield "program", "the first word of `command` is its program"
-    elif path is None and deployment.environment and "/" not in name:
-        yield "environment", f"expected a folder, with {Path(deployment.environment, 'bin', name)}"
-    elif path is None and key == "engine":
-        yield key, f"the program '{name}' is missing; {engine.install_hint}"
-    elif path is None:
-        yield key, f"'{name}' is missing, or cannot be run"
-    elif engine.program == "python" and not programs.package_version(path, engine.package or ""):
-        yield key, f"{path} has no {engine.package}; {engine.install_hint}"
+def _prices_of(study: Study) -> dict[str, Instance]:
+    """A faulty file has been named already."""
+    with suppress(InputError):
+        return price_list(study.cost.prices)
+    return {}
 
 
 def _setting_faults(deployment: Deployment, engine: Engine) -> Faults:
@@ -99,13 +90,16 @@ def _unclear(speculation: Speculation) -> str | None:
     return None
 
 
-def _model_faults(deployment: Deployment, engine: Engine) -> Faults:
+def _model_faults(deployment: Deployment, engine: Engine, on_this_machine: bool) -> Faults:
     model = deployment.model
     if not model and engine is not UNKNOWN:
         yield "model", "no model is named, here or at the top of the study"
     draft = deployment.settings.draft if "speculation" in engine.settings else None
     for key, name in (("model", model), ("settings.speculation.draft", draft)):
-        if name and (cause := _wrong_form(name, engine)):
+        elsewhere = Path(name or "").is_absolute() and (
+            deployment.on_a_cluster or not on_this_machine
+        )
+        if name and not elsewhere and (cause := _wrong_form(name, engine)):
             yield key, cause
     if deployment.revision and ("hub" not in engine.models or Path(model or "").is_absolute()):
         yield "revision", "this is only for a hub model that inferdyno downloads for the engine"

@@ -22,7 +22,7 @@ def usable_gpus() -> list[Gpu]:
 
 
 def suitable_gpus(deployment: Deployment) -> list[Gpu]:
-    if deployment.url or deployment.settings.device in ("cpu", "tpu"):
+    if deployment.url or deployment.on_a_cluster or deployment.settings.device in ("cpu", "tpu"):
         return []
     hardware = deployment.hardware
     named = [gpu for gpu in usable_gpus() if gpu.index in hardware.gpus or not hardware.gpus]
@@ -37,6 +37,16 @@ def choose_gpus(deployment: Deployment, taken: list[Gpu]) -> list[Gpu] | None:
     wanted = idle if len(idle) >= count else [*idle, *(g for g in suitable if g not in idle)]
     free = [gpu for gpu in wanted if gpu not in taken][:count]
     return sorted(free, key=lambda gpu: gpu.index) if len(free) == count or not suitable else None
+
+
+def presumed(deployment: Deployment) -> list[Gpu]:
+    """Those that it would get on a machine with nothing else to do."""
+    if deployment.settings.device in ("cpu", "tpu"):
+        return []
+    return [
+        Gpu(index=n, name="")
+        for n in deployment.hardware.gpus or range(deployment.claimed_gpus or 1)
+    ]
 
 
 def variables_for(deployment: Deployment, gpus: list[Gpu]) -> dict[str, str]:

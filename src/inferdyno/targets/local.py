@@ -1,142 +1,179 @@
-"""An engine, and the commands that prepare it, as processes on this machine."""
+"""An engine as processes on this machine."""
 
 import os
-import signal
-import subprocess
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
+from inferdyno.engines.protocol import LOOPBACK, Launch, Objection, Site
+from inferdyno.evidence.nvml import NvmlGpus, processes_on
+from inferdyno.evidence.sampler import Source
+from inferdyno.host import Workplace
+from inferdyno.records import Gpu
+from inferdyno.targets import gpus, programs
+from inferdyno.targets.network import Network, open_network
+from inferdyno.targets.process_tree import stop_leftovers
+from inferdyno.targets.processes import LocalHost, LocalProcess
+from inferdyno.targets.protocol import NO_TELEMETRY, Order, Running, Target, Workshop
+from inferdyno.variables import expand_variables, masked_variables
 
-from inferdyno.errors import DeploymentError
-from inferdyno.load.route import is_loopback
-from inferdyno.redaction import Redactor
-from inferdyno.store.files import AppendedFile
-from inferdyno.targets.process_tree import TOKEN_VARIABLE, Marker, members_of, stop_tree
-
-_TAIL_LINES = 20
-_LONGEST_LINE_BYTES = 2**20
-_POLL_S = 0.1
+_SHOWN_PORT = 8000
 
 
-class LocalProcess:
-    def __init__(
-        self, process: subprocess.Popen[bytes], marker: Marker, log: AppendedFile, redact: Redactor
-    ) -> None:
-        self.stopped_cleanly: bool | None = None
-        self._process, self._marker = process, marker
-        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._log_path = log.record.path
-        self._copier = threading.Thread(target=self._copy_log, args=(log, redact), daemon=True)
-        self._copier.start()
+class Local(Target):
+    def objections(self, order: Order) -> Iterator[Objection]:
+        yield from ()
 
-    def status(self, within_s: float = 0) -> int | None:
-        """None while it runs."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(within_s)
-            self._copier.join(0.5)
-        return self._process.returncode
+    def lacks(self, order: Order) -> Iterator[Objection]:
+        yield from programs.objections(order.deployment, order.engine)
+        yield from gpus.objections(order.deployment)
+        if order.deployment.confine:
+            with open_network(confine=True) as network:
+                if network.refusal:
+                    yield "confine", network.refusal
 
-    def check_alive(self, within_s: float = 0) -> None:
-        if (status := self.status(within_s)) is not None:
-            raise self.failure(f"the engine exited ({_how(status)})")
-
-    def failure(self, cause: str) -> DeploymentError:
-        tail = "\n".join(f"  | {line}" for line in list(self._tail)) or "  (it is empty)"
-        return DeploymentError(f"{cause}\n  The end of {self._log_path}:\n{tail}")
-
-    def process_ids(self) -> set[int]:
-        return {each.pid for each in members_of(self._marker)}
-
-    def open_ports(self, serving_port: int) -> list[str] | None:
-        """Where it listens beyond loopback. None if that is hidden, as a container's ports are."""
-        addresses = set()
-        try:
-            for member in members_of(self._marker):
-                with suppress(psutil.NoSuchProcess):
-                    sockets = member.net_connections("tcp")
-                    addresses |= {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
-        except psutil.AccessDenied:
-            return None
-        if not any(address and address.port == serving_port for address in addresses):
-            return None
-        return [
-            f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
-            for ip, port in sorted(filter(None, addresses))
-            if ip in ("0.0.0.0", "::") or not is_loopback(ip)
+    def render(self, order: Order) -> str:
+        deployment, engine, chosen = order.deployment, order.engine, gpus.presumed(order.deployment)
+        site = Site(
+            port=_SHOWN_PORT, metrics_port=_SHOWN_PORT + 1, scratch=Path(), gpus=len(chosen)
+        )
+        described = engine.launch(deployment, site)
+        env = _variables(order, described, chosen) | deployment.env | described.address_env
+        program = programs.find_program(deployment, engine) or programs.program_name(
+            deployment, engine
+        )
+        assignments = [f"{name}={value}" for name, value in env.items()]
+        lines = ["# `run` picks the ports, GPUs and folder, and downloads the model first."]
+        lines += [
+            f"printf %s {shlex.quote(text)} > {name}" for name, text in described.config.items()
         ]
+        steps = (described.before, described.arguments, described.after)
+        return "\n".join(
+            lines + [shlex.join(["env", *assignments, program, *s]) for s in steps if s]
+        )
 
-    def _copy_log(self, log: AppendedFile, redact: Redactor) -> None:
-        assert self._process.stdout
-        with self._process.stdout as output:
-            while line := output.readline(_LONGEST_LINE_BYTES):
-                text = redact(line.decode(errors="replace"))
-                # A progress bar redraws its line; only the last state is worth showing.
-                if shown := text.rstrip().rpartition("\r")[2]:
-                    self._tail.append(shown[:400])
-                # Even on a full disk the pipe must be drained, or the engine blocks.
-                with suppress(OSError, ValueError):
-                    log.append(text.encode())
+    @contextmanager
+    def start(self, order: Order, shop: Workshop) -> Iterator[Running]:
+        # Workers on a Ray cluster could not follow it in.
+        by_default, asked = (
+            order.engine.opens_ports and not order.client.ray,
+            order.deployment.confine,
+        )
+        host = LocalHost(shop.folder, shop.scratch, shop.log, shop.redact)
+        with (
+            open_network(by_default if asked is None else asked) as network,
+            _Launch(order, shop, host, network).start() as running,
+        ):
+            yield running
+
+    def remove_leftovers(self, folder: Path) -> None:
+        stop_leftovers(folder)
+
+
+def warn_of_company(shop: Workshop) -> None:
+    for gpu in shop.record.gpus:
+        if processes_on(gpu.index):
+            shop.notify(f"other processes are already on its GPU {gpu.index}")
+
+
+def _variables(order: Order, described: Launch, chosen: list[Gpu]) -> dict[str, str]:
+    return NO_TELEMETRY | gpus.variables_for(order.deployment, chosen) | described.env
 
 
 @dataclass(frozen=True)
-class LocalHost:
-    """Runs the commands of one launch, into one log."""
-
-    folder: Path
-    scratch: Path
-    log: AppendedFile
-    redact: Redactor
+class _Launch:
+    order: Order
+    shop: Workshop
+    host: LocalHost
+    network: Network
 
     @contextmanager
-    def start(
-        self, command: Sequence[str], env: dict[str, str], shutdown_s: float
-    ) -> Iterator[LocalProcess]:
-        marker, running = Marker(scratch=str(self.scratch), shutdown_s=shutdown_s), None
-        marker.save(self.folder)
+    def start(self) -> Iterator[Running]:
+        described, process = self._describe(), None
+        program, env = self._prepare(described)
+        watched, began = NvmlGpus(self.shop.record.gpus), time.monotonic()
+
+        def once_ready() -> list[Source]:
+            assert process
+            watched.claim(process.process_ids)
+            self._note_ports(process)
+            return [watched] if watched.gpus else []
+
         try:
-            env = os.environ | {"PYTHONUNBUFFERED": "1"} | env | {TOKEN_VARIABLE: marker.token}
-            try:
-                process = subprocess.Popen(
-                    command,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
+            command = [*program, *described.arguments]
+            with self.host.start(command, env, self.order.engine.shutdown_s) as process:
+                yield Running(
+                    described=described,
+                    process=process,
+                    began=began,
+                    url=f"http://{LOOPBACK}:{self.network.port}",
+                    metrics_url=f"http://{LOOPBACK}:{self.network.metrics_port}",
+                    workplace=Workplace(entry=self.network.entry),
+                    once_listening=lambda: self._import_model(program, described.after, env),
+                    once_ready=once_ready,
                 )
-            except (OSError, ValueError) as error:
-                raise DeploymentError(self.redact(f"it cannot be run: {error}")) from None
-            marker.pid = process.pid
-            running = LocalProcess(process, marker, self.log, self.redact)
-            with suppress(psutil.Error):
-                marker.started = psutil.Process(process.pid).create_time()
-            marker.save(self.folder)
-            yield running
         finally:
-            alive = running and running.status() is None
-            cleanly = stop_tree(self.folder, marker)
-            if running:
-                running.stopped_cleanly = cleanly if alive else None
-                running.status(1)
+            self.shop.record.stopped_cleanly = process.stopped_cleanly if process else None
 
-    def run(
-        self,
-        what: str,
-        command: Sequence[str],
-        env: dict[str, str],
-        on_tick: Callable[[LocalProcess], None],
-    ) -> None:
-        with self.start(command, env, shutdown_s=1) as process:
-            while (status := process.status(_POLL_S)) is None:
-                on_tick(process)
-            if status:
-                raise process.failure(f"{what} failed ({_how(status)})")
+    def _describe(self) -> Launch:
+        deployment, engine, shop = self.order.deployment, self.order.engine, self.shop
 
+        def run_step(what: str, command: list[str]) -> None:
+            shop.doing(what)
+            self.host.run(what, command, NO_TELEMETRY | expand_variables(deployment.env), shop.tick)
 
-def _how(status: int) -> str:
-    return f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
+        shop.record.weights, folders = shop.shelf.prepare(
+            deployment, engine, shop.scratch, run_step
+        )
+        for each in shop.record.weights:
+            each.name = shop.redact(each.name)
+        site = Site(
+            port=self.network.port,
+            metrics_port=self.network.metrics_port,
+            scratch=shop.scratch,
+            gpus=len(shop.record.gpus),
+            folders=folders,
+        )
+        return engine.launch(deployment, site)
+
+    def _prepare(self, described: Launch) -> tuple[list[str], dict[str, str]]:
+        """The start of every command of the engine's program, and its variables."""
+        deployment, engine = self.order.deployment, self.order.engine
+        record, redact = self.shop.record, self.shop.redact
+        path = programs.find_program(deployment, engine) or engine.program
+        env = _variables(self.order, described, record.gpus)
+        env |= {"HF_HUB_OFFLINE": "1"} if self.network.entry else {}
+        own = deployment.env | described.address_env
+        inherited = {k: v for k, v in os.environ.items() if k.startswith(engine.variable_prefixes)}
+        record.command = list(map(redact, [path, *described.arguments]))
+        # As written, since ${NAME} is how a value is kept out of files.
+        record.env = masked_variables(inherited | env | own, redact)
+        record.config = {name: redact(text) for name, text in described.config.items()}
+        record.confined = bool(self.network.entry)
+        record.engine_version = engine.package and programs.package_version(path, engine.package)
+        for name, text in described.config.items():
+            (self.shop.scratch / name).write_text(text)
+        self.shop.doing(f"starting {engine.name}")
+        warn_of_company(self.shop)
+        program, env = [*self.network.entry, path], programs.activated(deployment) | env
+        env |= expand_variables(own)
+        self._import_model(program, described.before, env)
+        return program, env
+
+    def _import_model(self, program: list[str], arguments: list[str], env: dict[str, str]) -> float:
+        began = time.monotonic()
+        if arguments:
+            self.host.run("importing the model", [*program, *arguments], env, self.shop.tick)
+        return time.monotonic() - began
+
+    def _note_ports(self, process: LocalProcess) -> None:
+        record, network = self.shop.record, self.network
+        record.open_ports = [] if network.entry else process.open_ports(network.port)
+        if record.open_ports:
+            why = f"; {network.refusal}" if network.refusal else ""
+            self.shop.notify(
+                f"other machines can reach the engine at {', '.join(record.open_ports)}{why}"
+            )

@@ -5,10 +5,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from inferdyno.engines.protocol import Engine
+from inferdyno.engines.protocol import Engine, Objection
 from inferdyno.spec import Deployment
 
 _PRINT_VERSION = "import importlib.metadata as m, sys; print(m.version(sys.argv[1]))"
@@ -26,6 +27,24 @@ def find_program(deployment: Deployment, engine: Engine) -> str | None:
     if name == "python":
         return sys.executable
     return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
+
+
+def objections(deployment: Deployment, engine: Engine) -> Iterator[Objection]:
+    name, path = (
+        program_name(deployment, engine),
+        find_program(deployment, engine),
+    )
+    key = next(k for k in ("command", "program", "environment", "engine") if getattr(deployment, k))
+    if deployment.command and deployment.program:
+        yield "program", "the first word of `command` is its program"
+    elif path is None and deployment.environment and "/" not in name:
+        yield "environment", f"expected a folder, with {Path(deployment.environment, 'bin', name)}"
+    elif path is None and key == "engine":
+        yield key, f"the program '{name}' is missing; {engine.install_hint}"
+    elif path is None:
+        yield key, f"'{name}' is missing, or cannot be run"
+    elif engine.program == "python" and not package_version(path, engine.package or ""):
+        yield key, f"{path} has no {engine.package}; {engine.install_hint}"
 
 
 def activated(deployment: Deployment) -> dict[str, str]:

@@ -74,6 +74,8 @@ class Series(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     cycle: int | None = None
     # For probes, priming and warm-up, which need no whole answer and no second turn.
     output_limit: int | None = None
+    # For a worker on another machine: where the files were copied to.
+    files_under: str = ""
 
     def afresh(self) -> "Series":
         """Other text and other nonces, so that nothing here has been seen before."""
@@ -100,11 +102,13 @@ class Series(msgspec.Struct, frozen=True, kw_only=True, tag=True):
 
     def _source(self, part: Shape, ruler: Ruler, rows: int) -> Source:
         if part.trace:
-            return Replay(read_trace(Path(part.trace)), part.trace_scale, ruler, self.seed)
+            return Replay(
+                read_trace(Path(self.files_under + part.trace)), part.trace_scale, ruler, self.seed
+            )
         if part.prompts in GENERATORS:
             return Generated(part, ruler, self.seed)
         if part.prompts:
-            return PromptFile(Path(part.prompts), part.turns, rows)
+            return PromptFile(Path(self.files_under + part.prompts), part.turns, rows)
         return Synthetic(part, ruler, self.seed)
 
     def _finish(self, draft: Draft, number: int, index: int, request: int) -> Prompt:

@@ -5,7 +5,7 @@ from collections import Counter
 
 from inferdyno.metrics.gpus import GpuFigures
 from inferdyno.metrics.server import Level
-from inferdyno.records import LaunchRecord, Weights
+from inferdyno.records import LaunchRecord, Placement, Weights
 from inferdyno.reporting.blocks import Block, Facts, Line, Lines, Section, without_empty
 from inferdyno.reporting.model import Report
 from inferdyno.reporting.text import assignments, number
@@ -96,7 +96,8 @@ def _launch_rows(deployment: DeploymentResult, launch: LaunchRecord) -> Rows:
         "start-up": launch.startup_s and f"{launch.startup_s:g} s",
         "compiling": launch.compile_s and f"{launch.compile_s:g} s",
         "measured": launch.started,
-        "host" if launch.command else "client": (
+        **(_placement_rows(launch.placement) if launch.placement else {}),
+        "run from" if deployment.spec.on_a_cluster else "host" if launch.command else "client": (
             f"{host.cpu}, {host.cores} cores, {host.memory_gib} GiB, {host.system}"
         ),
         "GPUs": gpus + driver,
@@ -123,6 +124,15 @@ def cell_facts(result: CellResult) -> Rows:
         }
     rows |= {f"GPU {gpu.index}": _gpu(gpu) for gpu in result.gpus}
     return [(label, value) for label, value in rows.items() if value]
+
+
+def _placement_rows(place: Placement) -> dict[str, str | None]:
+    return {
+        "target": ", ".join(filter(None, (place.kind, place.context, place.namespace))),
+        "image": ", ".join(filter(None, (place.image, place.image_digest))),
+        "node": ", ".join(filter(None, (place.node, place.instance_type, place.zone))),
+        "load from": place.client,
+    }
 
 
 def _weights(weights: Weights) -> str:

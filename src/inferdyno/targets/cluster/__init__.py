@@ -1,0 +1,1 @@
+"""An engine on Kubernetes, through the user's own `kubectl`."""

@@ -1,0 +1,210 @@
+"""An engine in a container on this machine, through the user's own `docker`."""
+
+import json
+import os
+import secrets
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from inferdyno.engines.protocol import LOOPBACK, Objection
+from inferdyno.errors import DeploymentError
+from inferdyno.evidence.nvml import NvmlGpus
+from inferdyno.evidence.sampler import Source
+from inferdyno.records import Gpu, Placement
+from inferdyno.redaction import names_a_secret
+from inferdyno.spec import Target as TargetSpec
+from inferdyno.targets import container as containers
+from inferdyno.targets import gpus
+from inferdyno.targets.container import Container, container_for
+from inferdyno.targets.local import warn_of_company
+from inferdyno.targets.network import open_network
+from inferdyno.targets.processes import LocalHost, output_of
+from inferdyno.targets.protocol import Order, Running, Target, Workshop
+from inferdyno.variables import REFERENCE, expand_variables
+
+_OWN_KEYS = ("kind", "image", "program", "model_cache", "docker_args")
+# Each of these would open it to other machines, or put it beyond inferdyno's reach.
+_REFUSED_FLAGS = (
+    "--publish", "--publish-all", "--network", "--net", "--detach", "--restart", "--cidfile",
+    "--rm",
+)  # fmt: skip
+_REFUSED_SHORT_FLAGS = ("-p", "-P", "-d")
+_ID_FILES = ".container-{}-"
+
+
+class Docker(Target):
+    def objections(self, order: Order) -> Iterator[Objection]:
+        target, usual = order.deployment.target, asdict(TargetSpec(kind="docker"))
+        for key, value in asdict(target).items():
+            if key not in _OWN_KEYS and value != usual[key]:
+                yield f"target.{key}", "this is for a cluster"
+        for flag in (each.partition("=")[0] for each in target.docker_args):
+            if flag in _REFUSED_FLAGS or flag.startswith(_REFUSED_SHORT_FLAGS):
+                yield (
+                    "target.docker_args",
+                    f"{flag}: inferdyno keeps the container on loopback, and removes it",
+                )
+        if order.deployment.settings.device == "tpu":
+            yield "target.kind", "a TPU needs the target kubernetes, or local"
+        yield from containers.objections(order, container_for(order))
+
+    def lacks(self, order: Order) -> Iterator[Objection]:
+        if not shutil.which("docker"):
+            yield "target.kind", "the program 'docker' is missing"
+        yield from gpus.objections(order.deployment)
+
+    def render(self, order: Order) -> str:
+        command = _command(
+            order, container_for(order), containers.PORT, gpus.presumed(order.deployment)
+        )
+        return f"# `run` picks the port and the GPUs, and adds --cidfile.\n{shlex.join(command)}"
+
+    @contextmanager
+    def start(self, order: Order, shop: Workshop) -> Iterator[Running]:
+        container, record = container_for(order), shop.record
+        containers.note_launch(shop, order, container)
+        record.placement = Placement(kind="docker", image=container.image, client="this machine")
+        # A copy of a folder in use must not end the original's container.
+        id_file = shop.folder / (_ID_FILES.format(shop.folder.stat().st_ino) + secrets.token_hex(8))
+        if "/" in (cache := _cache_of(order)):
+            Path(cache).mkdir(parents=True, exist_ok=True)
+        shop.doing(f"starting {container.image}")
+        warn_of_company(shop)
+        watched, host = (
+            NvmlGpus(record.gpus),
+            LocalHost(shop.folder, shop.scratch, shop.log, shop.redact),
+        )
+
+        def once_ready() -> list[Source]:
+            assert record.placement
+            watched.claim(set)
+            record.placement.image_digest = _digest_of(id_file.read_text())
+            inside = ["docker", "exec", id_file.read_text()]
+            containers.note_revisions(shop, order, lambda command: _try([*inside, *command]))
+            return [watched] if watched.gpus else []
+
+        with open_network(confine=False) as network:
+            docker, run, *rest = _command(order, container, network.port, record.gpus)
+            command, url = (
+                [docker, run, f"--cidfile={id_file}", *rest],
+                f"http://{LOOPBACK}:{network.port}",
+            )
+            env = expand_variables({name: container.env[name] for name in _private(container)})
+            try:
+                with host.start(command, env, shutdown_s=1) as process:
+                    try:
+                        yield Running(
+                            described=container.described,
+                            process=process,
+                            began=time.monotonic(),
+                            url=url,
+                            metrics_url=url,
+                            once_ready=once_ready,
+                        )
+                    finally:
+                        _ask_to_stop(id_file, order.engine.shutdown_s)
+            finally:
+                record.stopped_cleanly = _remove(id_file)
+                if not record.stopped_cleanly:
+                    shop.notify("its container could not be removed: run `inferdyno cleanup`")
+
+    def remove_leftovers(self, folder: Path) -> None:
+        for id_file in folder.glob(_ID_FILES.format(folder.stat().st_ino) + "*"):
+            _remove(id_file)
+
+
+def find_containers(labels: dict[str, str]) -> list[tuple[str, str]]:
+    """The id and the study of each."""
+    filters = [f"--filter=label={name}={value}" for name, value in labels.items()]
+    form = f'--format={{{{.ID}}}} {{{{.Label "{containers.STUDY_LABEL}"}}}}'
+    lines = output_of(["docker", "ps", "--all", *filters, form]).splitlines()
+    return [(found, study) for found, _, study in (line.partition(" ") for line in lines)]
+
+
+def remove_container(container_id: str) -> None:
+    try:
+        output_of(["docker", "rm", "--force", container_id])
+    except DeploymentError as error:
+        if not any(
+            gone in str(error).lower() for gone in ("no such container", "already in progress")
+        ):
+            raise
+
+
+def _command(order: Order, container: Container, port: int, chosen: list[Gpu]) -> list[str]:
+    """A private value reaches the container through docker's environment, and not its arguments."""
+    private = _private(container)
+    env = [name if name in private else f"{name}={value}" for name, value in container.env.items()]
+    devices = ",".join(gpu.uuid or str(gpu.index) for gpu in chosen)
+    files = containers.files_of(order.deployment).values()
+    return [
+        "docker", "run", "--rm", "--init",
+        *(f"--label={name}={value}" for name, value in containers.labels_of(order).items()),
+        f"--publish={LOOPBACK}:{port}:{containers.PORT}",
+        *([f'--gpus="device={devices}"'] if chosen else []),
+        f"--shm-size={containers.SHARED_MEMORY_GIB}g",
+        f"--volume={_cache_of(order)}:{containers.CACHE}",
+        *(f"--volume={path}:{path}:ro" for path in files),
+        *(f"--env={each}" for each in dict.fromkeys([*env, "HF_TOKEN"])),
+        *order.deployment.target.docker_args,
+        f"--entrypoint={container.command[0]}",
+        container.image,
+        *container.command[1:],
+    ]  # fmt: skip
+
+
+def _private(container: Container) -> list[str]:
+    return [k for k, value in container.env.items() if names_a_secret(k) or REFERENCE.search(value)]
+
+
+def _cache_of(order: Order) -> str:
+    home = os.environ.get("HF_HOME") or Path(
+        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface"
+    )
+    usual = os.environ.get("HF_HUB_CACHE") or Path(home, "hub")
+    return order.deployment.target.model_cache or str(Path(usual).expanduser().absolute())
+
+
+def _digest_of(container_id: str) -> str | None:
+    """The registry's, or the local id of an image that came from none."""
+    image = _try(["docker", "inspect", "--format={{.Image}}", container_id]).strip()
+    with suppress(ValueError, TypeError, IndexError):
+        digests = _try(["docker", "image", "inspect", "--format={{json .RepoDigests}}", image])
+        return str(json.loads(digests)[0]).rpartition("@")[2]
+    return image or None
+
+
+def _try(command: list[str]) -> str:
+    with suppress(DeploymentError):
+        return output_of(command)
+    return ""
+
+
+def _id_in(id_file: Path) -> str:
+    """Empty until docker has made the container."""
+    return id_file.read_text().strip() if id_file.exists() else ""
+
+
+def _ask_to_stop(id_file: Path, within_s: float) -> None:
+    if container_id := _id_in(id_file):
+        with suppress(subprocess.SubprocessError, DeploymentError):
+            output_of(
+                ["docker", "stop", "-t", f"{within_s:.0f}", container_id], timeout_s=within_s + 30
+            )
+
+
+def _remove(id_file: Path) -> bool:
+    try:
+        if container_id := _id_in(id_file):
+            remove_container(container_id)
+    except DeploymentError:
+        return False
+    id_file.unlink(missing_ok=True)
+    return True
