@@ -139,6 +139,13 @@ def test_an_engine_that_fails_is_explained_and_removed(site, changes, told):
     assert (told in report.deployments[0].error, site.objects()) == (True, [])
 
 
+def test_a_known_key_is_masked_in_the_manifests_the_target_and_a_refusal(site, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    study = site.study({"patch": {"load": {"spec": {"restartPolicy": TOKEN}}}})
+    assert "[redacted]" in inferdyno.run(study, "run").deployments[0].error
+    assert TOKEN not in all_text_in("run")
+
+
 def test_a_pod_that_stays_pending_says_why_until_its_time_is_up(site):
     too_big = {"hardware": {"instance": "aws/p5.48xlarge"}, "start_timeout": "10s"}
     done = cli("run", site.study(deployment=too_big), "--out", "run")

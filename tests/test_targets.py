@@ -18,6 +18,7 @@ from inferdyno import InputError
 
 EXAMPLES = TESTS.parent / "examples"
 KUBERNETES = {"kind": "kubernetes", "context": "c"}
+HUB_TOKEN = "hf_hunter22" + "x" * 26
 
 
 def study_with(target, **keys):
@@ -39,6 +40,10 @@ def manifests(study, name="a"):
 
 def pod_of(target, **keys):
     return manifests(study_with(KUBERNETES | target, **keys))["Deployment"]["spec"]["template"]
+
+
+def fetching(**fields):
+    return {"patch": {"pod": {"spec": {"initContainers": [{"name": "fetch"} | fields]}}}}
 
 
 @pytest.mark.parametrize("example", sorted(each.name for each in EXAMPLES.glob("*.yaml")))
@@ -181,6 +186,15 @@ def test_any_name_makes_a_valid_one_of_its_own():
             {}, "use valueFrom",
         ),
         ({"kind": "docker", "docker_args": ["-p", "80:8000"]}, {}, "on loopback"),
+        (KUBERNETES | fetching(command=["hf", "--token"], args=["hunter22"]), {}, "use valueFrom"),
+        (KUBERNETES | fetching(command=["sh", "-c", f"get {HUB_TOKEN}"]), {}, "use valueFrom"),
+        (
+            KUBERNETES | {"secrets": {"KEY": "k"}}
+            | fetching(env=[{"name": "KEY", "value": "hunter22"}]),
+            {"env": {"KEY": "${KEY}"}}, "use valueFrom",
+        ),
+        (KUBERNETES | {"secrets": {"HF_TOKEN": HUB_TOKEN}}, {}, "not its value"),
+        (KUBERNETES, {"env": {"PLAIN": HUB_TOKEN}}, "a hub token would be written"),
         ({"kind": "docker", "namespace": "n"}, {}, "for a cluster"),
     ],
 )  # fmt: skip
@@ -194,6 +208,16 @@ def test_a_secret_replaces_the_variable_that_a_local_run_uses():
     pod = pod_of({"secrets": {"HF_TOKEN": "hub"}}, env={"HF_TOKEN": "${NOT_SET_HERE}"})
     [token] = [each for each in pod["spec"]["containers"][0]["env"] if each["name"] == "HF_TOKEN"]
     assert token["valueFrom"] == {"secretKeyRef": {"name": "hub", "key": "HF_TOKEN"}}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["hf", "download", "--token", "$(HF_TOKEN)", "org/m"], ["sh", "-c", 'hf --token="$HF_TOKEN"']],
+)
+def test_a_patch_may_refer_to_a_secret(command):
+    env = [{"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}]
+    [fetch] = pod_of(fetching(command=command, env=env))["spec"]["initContainers"]
+    assert fetch["command"] == command
 
 
 @pytest.mark.skipif(not shutil.which("docker"), reason="needs Docker's client")

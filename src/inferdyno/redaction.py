@@ -21,6 +21,10 @@ _SECRET_NAME = re.compile(
 # Wherever an engine may have found it.
 _HUB_TOKEN = re.compile(r"hf_[A-Za-z0-9]{30,}")
 _PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
+# As Kubernetes or a shell would expand it.
+_EXPANSION = re.compile(r"\$(?:\([^)]*\)|\{[^}]*\}|[A-Z_][A-Z0-9_]*\b)")
+# Like a flag, it ends the values of the flag before it.
+_EXPANDED = "--expanded"
 
 
 def names_a_secret(name: str) -> bool:
@@ -53,6 +57,25 @@ def secrets_in_command(arguments: Sequence[str]) -> list[str]:
         if len(words := argument.split()) > 1:
             found += secrets_in_command([word.strip("\"';") for word in words])
     return found
+
+
+def secrets_in_manifest(value: object) -> list[str]:
+    """In Kubernetes's objects, where a field such as `key` or `secretName` holds none."""
+    if isinstance(value, list | tuple):
+        return [secret for each in value for secret in secrets_in_manifest(each)]
+    if isinstance(value, Mapping):
+        line = [value.get("command"), value.get("args")]
+        words = [each for part in line if isinstance(part, list | tuple) for each in part]
+        found = secrets_in_command(list(map(_unexpanded, words)))
+        found += secrets_in(_unexpanded(value.get("value") or ""), str(value.get("name")))
+        found += secrets_in_manifest(list(value.values()))
+    else:
+        found = secrets_in(_unexpanded(value)) + _HUB_TOKEN.findall(str(value))
+    return [each for each in found if each and _EXPANDED not in each]
+
+
+def _unexpanded(value: object) -> str:
+    return _EXPANSION.sub(_EXPANDED, str(value))
 
 
 def _up_to_a_short_flag(values: list[str]) -> list[str]:

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from inferdyno.errors import InputError
 from inferdyno.load.route import Route, public_url, route_to
-from inferdyno.redaction import MASK, Redactor, secrets_in, secrets_in_command
+from inferdyno.redaction import MASK, Redactor, secrets_in, secrets_in_command, secrets_in_manifest
 from inferdyno.spec import Deployment
 from inferdyno.variables import REFERENCE, expand_variables
 
@@ -40,6 +40,7 @@ def secrets_of(deployment: Deployment) -> tuple[str, ...]:
     found = secrets_in_command(
         [*deployment.command, *deployment.args, *deployment.target.docker_args]
     )
+    found += secrets_in_manifest(asdict(deployment.target.patch))
     found += secrets_in([expand_variables(own_variables(deployment)), deployment.extra_body])
     referred_to = REFERENCE.findall(
         " ".join([*own_variables(deployment).values(), *deployment.headers.values()])
@@ -74,6 +75,12 @@ def for_storing(deployment: Deployment) -> Deployment:
             return type(value)(map(masked, value))
         return redact(value) if isinstance(value, str) else value
 
+    target = replace(
+        deployment.target,
+        docker_args=masked(deployment.target.docker_args),
+        secrets=masked(deployment.target.secrets),
+        patch=replace(deployment.target.patch, **masked(asdict(deployment.target.patch))),
+    )
     speculation = deployment.settings.speculation
     speculation = speculation and replace(speculation, draft=masked(speculation.draft))
     return replace(
@@ -87,7 +94,7 @@ def for_storing(deployment: Deployment) -> Deployment:
         args=masked(deployment.args),
         env=masked(deployment.env)
         | dict.fromkeys(deployment.env.keys() & deployment.target.secrets.keys(), MASK),
-        target=replace(deployment.target, docker_args=masked(deployment.target.docker_args)),
+        target=target,
         extra_body=masked(deployment.extra_body),
         # Any header may be a credential, whatever its name.
         headers=dict.fromkeys(deployment.headers, MASK),

@@ -102,8 +102,8 @@ class Cluster(Target):
         target, container = order.deployment.target, container_for(order)
         kubectl = Kubectl(target.context or "", target.namespace)
         containers.note_launch(shop, order, container)
-        shop.record.config = {"manifests.yaml": to_yaml(self.manifests(order))}
-        with ExitStack() as stack:
+        shop.record.config = {"manifests.yaml": shop.redact(to_yaml(self.manifests(order)))}
+        with _masking_errors(shop), ExitStack() as stack:
             ours = tenancy.Tenancy(kubectl, shop.folder, target.deadline)
             stack.callback(_vacate, ours, shop, target.deadline)
             watch = stack.enter_context(closing(Watch(kubectl, order, shop, self.workload)))
@@ -166,6 +166,16 @@ class Cluster(Target):
             shop.tick(watch)
 
 
+@contextmanager
+def _masking_errors(shop: Workshop) -> Iterator[None]:
+    """The API server repeats the values that it refuses."""
+    try:
+        yield
+    except DeploymentError as error:
+        error.args = (shop.redact(str(error)),)
+        raise
+
+
 def _vacate(ours: tenancy.Tenancy, shop: Workshop, deadline_s: float) -> None:
     shop.doing("removing its objects")
     try:
@@ -176,7 +186,7 @@ def _vacate(ours: tenancy.Tenancy, shop: Workshop, deadline_s: float) -> None:
         remedy = (
             f"the cluster will within {deadline_s / 60:.3g} minutes, or use `inferdyno cleanup`"
         )
-        shop.notify(f"its objects could not all be removed ({error}); {remedy}")
+        shop.notify(shop.redact(f"its objects could not all be removed ({error}); {remedy}"))
 
 
 def _placement(kubectl: Kubectl, order: Order, container: Container, watch: Watch) -> Placement:

@@ -1,17 +1,27 @@
 """What the manifests of every kind of workload are made of."""
 
 import platform
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import asdict
+
 from inferdyno.engines.protocol import Objection
-from inferdyno.redaction import names_a_secret, secrets_in, secrets_in_command
+from inferdyno.redaction import (
+    Redactor,
+    names_a_secret,
+    secrets_in,
+    secrets_in_command,
+    secrets_in_manifest,
+)
 from inferdyno.targets import container as containers
 from inferdyno.targets.cluster import placement
 from inferdyno.targets.cluster.kubectl import Object
 from inferdyno.targets.container import Container
 from inferdyno.targets.protocol import Order
 from inferdyno.variables import REFERENCE
+from inferdyno.yaml_text import to_yaml
 
 ROLE_LABEL = "inferdyno/role"
 # The roles of pods, and the names of their containers.
@@ -27,6 +37,8 @@ _NOT_TO_BE_MOVED = {
     "karpenter.sh/do-not-disrupt": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 }
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_SECRET_AND_KEY = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*(/[\w.-]+)?", re.ASCII)
 _OPENINGS = {
     "type": ("LoadBalancer", "NodePort"), "serviceType": ("LoadBalancer", "NodePort"),
     "hostNetwork": (True,), "enableIngress": (True,),
@@ -179,6 +191,20 @@ def patched(base: Any, patch: Any) -> Any:
 
 def hazards(order: Order, container: Container, manifests: list[Object]) -> Iterator[Objection]:
     """A secret in a manifest, or a way in from outside the cluster."""
+    secrets = list(_written_secrets(order, container))
+    yield from secrets
+    if not secrets and Redactor(())(text := to_yaml(manifests)) != text:
+        yield "target", "a hub token would be written into a manifest; use target.secrets"
+    for fields in _mappings_in(manifests):
+        for key in fields:
+            if key in ("hostPort", "nodePort", "externalIPs") or fields[key] in _OPENINGS.get(
+                key, ()
+            ):
+                yield "target.patch", f"{key} would open the engine beyond the cluster"
+
+
+def _written_secrets(order: Order, container: Container) -> Iterator[Objection]:
+    """No objection repeats the value."""
     deployment = order.deployment
     for name, value in deployment.env.items():
         is_private = names_a_secret(name) or REFERENCE.search(value) or secrets_in(value)
@@ -192,15 +218,15 @@ def hazards(order: Order, container: Container, manifests: list[Object]) -> Iter
             "args",
             "a key would be written into a manifest; give it as a variable, in target.secrets",
         )
-    for fields in _mappings_in(manifests):
-        name, given = str(fields.get("name")), fields.get("value")
-        if given and name not in deployment.env and (names_a_secret(name) or secrets_in(given)):
-            yield "target.patch", f"{name} would be written into a manifest; use valueFrom"
-        for key in fields:
-            if key in ("hostPort", "nodePort", "externalIPs") or fields[key] in _OPENINGS.get(
-                key, ()
-            ):
-                yield "target.patch", f"{key} would open the engine beyond the cluster"
+    for name, reference in deployment.target.secrets.items():
+        if not _SECRET_AND_KEY.fullmatch(reference):
+            yield f"target.secrets.{name}", "expected a Secret's NAME or NAME/KEY, not its value"
+    for part, patch in asdict(deployment.target.patch).items():
+        if secrets_in_manifest(patch):
+            yield (
+                f"target.patch.{part}",
+                "a key would be written into a manifest; use valueFrom, and $(NAME) in a command",
+            )
 
 
 def _metadata(order: Order) -> Object:
