@@ -178,6 +178,31 @@ def test_what_a_killed_run_left_is_found_and_nothing_else_is_touched(site):
     assert [each["metadata"]["name"] for each in site.objects()] == ["theirs"]
 
 
+def test_a_users_copy_of_a_rendered_deployment_is_left_alone(site):
+    *_, copy = yaml.safe_load_all(inferdyno.render(site.study())["l40s"])
+    del copy["metadata"]["ownerReferences"]
+    copy["metadata"]["name"], copy["spec"]["replicas"] = "production", 0
+    site.kubectl("create", "-f", "-", sent=json.dumps(copy))
+    assert inferdyno.cleanup("study.yaml") == [] and len(site.objects("deployments")) == 1
+
+
+def test_cleanup_needs_neither_every_right_nor_the_studys_files(site, cluster, monkeypatch):
+    job = next(yaml.safe_load_all(inferdyno.render(site.study())["l40s"]))
+    site.kubectl("create", "-f", "-", sent=json.dumps(job))
+    site.study(workloads={"own": {"prompts": "gone.txt"}})
+    config = json.loads(cluster.config.read_text())
+    config["users"][0]["user"]["as"] = "ann"
+    Path("config").write_text(json.dumps(config))
+    site.kubectl("create", "role", "jobs", "--verb=get,list,delete", "--resource=jobs")
+    site.kubectl("create", "rolebinding", "jobs", "--role=jobs", "--user=ann")
+    with monkeypatch.context() as as_ann:
+        as_ann.setenv("KUBECONFIG", str(Path("config").absolute()))
+        done = cli("cleanup", "study.yaml")
+        assert cli("cleanup", "--context", CONTEXT).returncode == 1
+    assert (done.returncode, done.stdout.count("Removed: Job"), site.objects("jobs")) == (0, 1, [])
+    assert "no Deployment was looked for" in done.stderr
+
+
 def test_running_again_removes_what_a_killed_run_left(site):
     site.start_measuring().kill()
     assert inferdyno.run(site.study(), "run").ok and site.objects() == []
@@ -205,3 +230,4 @@ def test_only_a_context_that_is_named_and_known_is_used(site):
     for context, cause in ((None, "never assumed"), ("benhc", "did you mean 'bench'")):
         done = cli("run", site.study({"context": context}))
         assert (done.returncode, cause in done.stderr) == (2, True)
+    assert "never assumed" in cli("cleanup", site.study({"context": None})).stderr

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -19,14 +20,20 @@ def cleanup(
 ) -> None:
     """Remove what a killed run left in a cluster, or in Docker."""
     with exit_on_error(as_json):
+        warnings: list[str] = []
         found = inferdyno.cleanup(
-            study, context=context, namespace=namespace, docker=docker, remove=remove
-        )
+            study, context=context, namespace=namespace, docker=docker, remove=remove,
+            on_warning=warnings.append,
+        )  # fmt: skip
         if as_json:
-            print_json({"leftovers": found})
+            print_json({"leftovers": found, "warnings": warnings})
             return
+        for warning in warnings:
+            print(f"Warning: {warning}", file=sys.stderr)
         for each in found:
             done = "Removed" if each.removed else "Found"
             print(f"{done}: {each.kind} {each.name}, of the study {each.study}, in {each.place}")
-        if not found or not found[0].removed:
-            print("Add --remove to remove them." if found else "Nothing was left.")
+        if not found:
+            print("Nothing was found." if warnings else "Nothing was left.")
+        elif not found[0].removed:
+            print("Add --remove to remove them.")

@@ -1,15 +1,21 @@
 """Finding and removing what a killed run left in a cluster, or in Docker."""
 
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from inferdyno.errors import DeploymentError, InputError
+from inferdyno.readers.convert import Converter
+from inferdyno.readers.tree import Node, read_yaml, tree_of
 from inferdyno.spec import Study
+from inferdyno.study.inherit import apply_extends, hand_down_keys, hand_down_target, named_entries
+from inferdyno.study.matrix import expand_matrices
 from inferdyno.study.reading import load_study
 from inferdyno.targets import docker as containers
 from inferdyno.targets.cluster import tenancy
-from inferdyno.targets.cluster.kubectl import KINDS, Kubectl, Receipt
+from inferdyno.targets.cluster.kubectl import KINDS, Kubectl, Object, Receipt
 from inferdyno.targets.container import OURS, STUDY_LABEL, label_value
 
 
@@ -29,18 +35,20 @@ def cleanup(
     namespace: str = "default",
     docker: bool = False,
     remove: bool | None = None,
+    on_warning: Callable[[str], None] = warnings.warn,
 ) -> list[Leftover]:
     """What inferdyno labelled: of one study, in its targets; or of all, in one namespace or Docker.
 
     One study's are removed, and all studies' only listed, unless `remove` says otherwise. It
-    cannot tell a run that is still going from one that was killed.
+    cannot tell a run that is still going from one that was killed. `on_warning` is told of each
+    kind of object that may not be listed.
     """
     if bool(study) == bool(context or docker):
         raise InputError("name a study, or else --context or --docker")
     labels, clusters = dict(OURS), [Kubectl(context, namespace)] if context else []
     if study:
-        checked = load_study(study, on_this_machine=False)
-        launched = [each for each in checked.deployments.values() if each.engine]
+        checked = _as_written(study)
+        launched = [each for each in checked.deployments.values() if not each.url]
         labels[STUDY_LABEL], docker = (
             label_value(checked.name),
             any(d.target.kind == "docker" for d in launched),
@@ -52,7 +60,7 @@ def cleanup(
     found = [
         each
         for kubectl in dict.fromkeys(clusters)
-        for each in _in_cluster(kubectl, labels, removing)
+        for each in _in_cluster(kubectl, labels, removing, on_warning)
     ]
     for container_id, of_study in containers.find_containers(labels) if docker else ():
         if removing:
@@ -61,22 +69,52 @@ def cleanup(
     return found
 
 
-def _in_cluster(kubectl: Kubectl, labels: dict[str, str], removing: bool) -> list[Leftover]:
-    found: dict[Receipt, str] = {}
+def _as_written(study: str | Path | Study) -> Study:
+    """Only its name and its targets matter here, and the files that it names may have gone."""
+    converter = Converter()
+    root = tree_of(study) if isinstance(study, Study) else read_yaml(Path(study))
+    if not isinstance(study, Study) and isinstance(root.value, dict):
+        root.value.update({} if "name" in named_entries(root) else {"name": Node(Path(study).stem)})
+    root = expand_matrices(apply_extends(root, converter.problems), converter.problems)
+    written: Study = converter.convert(hand_down_target(hand_down_keys(root)), Study)
+    if converter.problems or any(
+        each.on_a_cluster and not (each.target.context and each.target.namespace)
+        for each in written.deployments.values()
+    ):
+        return load_study(study, on_this_machine=False)  # It says what is wrong, and where.
+    return written
+
+
+def _in_cluster(
+    kubectl: Kubectl, labels: dict[str, str], removing: bool, on_warning: Callable[[str], None]
+) -> list[Leftover]:
+    listed: dict[str, list[Object]] = {}
+    forbidden: dict[str, DeploymentError] = {}
     for kind in reversed(KINDS):
         try:
-            items = kubectl.items(kind, labels)
+            listed[kind] = kubectl.items(kind, labels)
         except DeploymentError as error:
-            if "doesn't have a resource type" not in str(error):
+            if "(Forbidden)" in str(error):
+                forbidden[kind] = error
+            elif "doesn't have a resource type" not in str(error):
                 raise
-            items = []
-        # An operator copies labels to what it makes, and removes that itself.
-        found |= {
-            Receipt.of(kind, each): each["metadata"]["labels"].get(STUDY_LABEL, "")
-            for each in items
-            if all(owner["kind"] == "Job" for owner in each["metadata"].get("ownerReferences", ()))
-        }
+    if forbidden and not listed:
+        raise forbidden.popitem()[1]
+    place = f"{kubectl.context}/{kubectl.namespace}"
+    for kind in forbidden:
+        on_warning(f"no {kind} was looked for in {place}: listing them is forbidden")
+    found = {
+        Receipt.of(kind, each): each["metadata"]["labels"].get(STUDY_LABEL, "")
+        for kind, items in listed.items()
+        for each in items
+        if _is_ours(kind, each["metadata"])
+    }
     if removing:
         tenancy.remove(kubectl, list(found))
-    place = f"{kubectl.context}/{kubectl.namespace}"
     return [Leftover(place, each.kind, each.name, study, removing) for each, study in found.items()]
+
+
+def _is_ours(kind: str, metadata: Object) -> bool:
+    """Labels are not enough: what an operator makes has them, and so has a user's copy."""
+    owners = [(each["kind"], each["name"]) for each in metadata.get("ownerReferences", ())]
+    return not owners if kind == "Job" else ("Job", metadata["name"]) in owners
