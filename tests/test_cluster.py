@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 from kube.control_plane import CONTEXT, IS_INSTALLED, control_plane
@@ -159,6 +161,23 @@ def test_an_interrupt_removes_everything_and_keeps_the_samples(site):
     process.send_signal(signal.SIGTERM)
     assert (process.wait(120), site.objects()) == (130, [])
     assert len(stored_samples("run")) > 3 and "started with" in all_text_in("run/logs")
+
+
+@pytest.mark.parametrize(
+    ("evicted", "told"), [(False, "`kubectl exec` was cut off"), (True, "deleted or evicted")]
+)
+def test_losing_the_load_fails_only_its_deployment(site, evicted, told):
+    process = site.start_measuring()
+    workers = []
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            workers += [child] * ("measuring.worker" in " ".join(child.cmdline()))
+    if evicted:
+        site.kubectl("delete", "pod", "--selector=inferdyno/role=load", "--wait=false")
+    with suppress(psutil.NoSuchProcess):
+        workers[0].kill()
+    assert (process.wait(120), site.objects()) == (1, [])
+    assert told in inferdyno.report("run").deployments[0].error and Path("run/report.html").exists()
 
 
 def test_the_cluster_itself_removes_a_run_that_has_gone_silent_and_no_other(site):

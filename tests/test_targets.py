@@ -11,10 +11,14 @@ from pathlib import Path
 import pytest
 import yaml
 from made_up import deployment, write_run
+from msgspec.structs import replace
 from support import COMMAND, TESTS, all_text_in, cli, stored_samples, wait_until
 
 import inferdyno
 from inferdyno import InputError
+from inferdyno.spec import Hardware
+from inferdyno.study.reading import load_study
+from inferdyno.study.resume import identity_of
 
 EXAMPLES = TESTS.parent / "examples"
 KUBERNETES = {"kind": "kubernetes", "context": "c"}
@@ -120,6 +124,15 @@ def test_placement_follows_the_catalogue(target, hardware, selector, limits):
         label.partition("/")[2]: v for label, v in pod.get("nodeSelector", {}).items()
     } == selector
     assert pod["containers"][0]["resources"]["limits"] == limits
+
+
+def test_results_from_another_instance_of_a_cluster_are_not_reused():
+    study = load_study(study_with(KUBERNETES), on_this_machine=False)
+    small, large = (
+        replace(study.deployments["a"], hardware=Hardware(instance=f"aws/g6e.{size}xlarge"))
+        for size in (2, 16)
+    )
+    assert identity_of(small) != identity_of(large)
 
 
 def test_a_patch_merges_by_name_and_cannot_take_the_labels_off():

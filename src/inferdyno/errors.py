@@ -16,6 +16,10 @@ class DeploymentError(InferdynoError):
     """One deployment did not start, or died. The others can still run."""
 
 
+class WorkerLostError(InferdynoError):
+    """One of the load's workers died, or the line to it broke."""
+
+
 class DamagedRunError(InferdynoError):
     """A stored run cannot be read."""
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from inferdyno.errors import InferdynoError, InputError
+from inferdyno.errors import InferdynoError, InputError, WorkerLostError
 from inferdyno.host import Workplace, usable_cores
 from inferdyno.load.clock import monotonic_us
 from inferdyno.load.pacers import scheduled_requests
@@ -60,7 +60,8 @@ class Crew:
         self._remote = bool(remote_links)
         self._links: list[Link] = []
         self._readers: list[threading.Thread] = []
-        self._inbox: queue.SimpleQueue[tuple[int, messages.FromWorker]] = queue.SimpleQueue()
+        # None is a worker's end.
+        self._inbox: queue.SimpleQueue[tuple[int, messages.FromWorker | None]] = queue.SimpleQueue()
         self._started = 0
         for link in remote_links or [ProcessLink(self._place)]:
             self._add(link)
@@ -135,7 +136,7 @@ class Crew:
         with suppress(EOFError):
             while True:
                 self._inbox.put((rank, messages.decode_from_worker(link.receive())))
-        self._inbox.put((rank, Failed(f"load worker {rank} died")))
+        self._inbox.put((rank, None))
 
     def _tell(self, rank: int, message: messages.ToWorker) -> None:
         self._links[rank].send(messages.encode(message))
@@ -151,7 +152,9 @@ class Crew:
         ticked_us = monotonic_us()
         while len(gathered) < count:
             with suppress(queue.Empty):
-                _, message = self._inbox.get(timeout=_TICK_S)
+                rank, message = self._inbox.get(timeout=_TICK_S)
+                if message is None:
+                    raise WorkerLostError(f"load worker {rank} died")
                 if isinstance(message, Samples):
                     on_samples(message)
                 elif isinstance(message, Failed):

@@ -149,13 +149,15 @@ def _is_reusable(folder: Path, record: CellRecord, setup: str) -> bool:
 def _identity(deployment: Deployment) -> list[object]:
     """All that could change a measurement, and nothing that could not, such as a price."""
     headers = expand_variables(deployment.headers)
+    # On a cluster it selects the node. Anywhere else it is only a price.
+    instance = deployment.hardware.instance if deployment.on_a_cluster else None
     spec = replace(
         deployment,
         env=expand_variables(own_variables(deployment)),
         target=replace(deployment.target, deadline=1.0, secrets={}, model_cache=None),
         headers={name: value for name, value in headers.items() if not names_a_secret(name)},
         price=None,
-        hardware=replace(deployment.hardware, instance=None),
+        hardware=replace(deployment.hardware, instance=instance),
         api_key_env=None,
         confine=None,
         start_timeout=1.0,

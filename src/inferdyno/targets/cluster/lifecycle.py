@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inferdyno.engines.protocol import LOOPBACK, Objection
-from inferdyno.errors import DeploymentError, suggest
+from inferdyno.errors import DeploymentError, WorkerLostError, suggest
 from inferdyno.evidence.nvidia_smi import SmiGpus
 from inferdyno.evidence.sampler import Source
 from inferdyno.records import Placement
@@ -27,6 +27,8 @@ from inferdyno.targets.protocol import Order, Running, Target, Workshop
 from inferdyno.yaml_text import to_yaml
 
 _SHORTEST_DEADLINE_S = 5
+# For the API server to learn of a pod's end.
+_NEWS_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class Cluster(Target):
 
             host = f"[{address}]" if ":" in address else address
             metrics_port = tunnel.forward(pod["status"]["podIP"], METRICS_PORT)
-            yield Running(
+            running = Running(
                 described=container.described,
                 process=watch,
                 began=watch.began or time.monotonic(),
@@ -151,6 +153,12 @@ class Cluster(Target):
                 load_url=f"http://{host}:{PORT}" if target.load == "cluster" else None,
                 once_ready=once_ready,
             )
+            try:
+                yield running
+            except WorkerLostError as error:
+                # The next deployment has a pod and a line of its own, so the study can go on.
+                watch.check_alive(_NEWS_S)
+                raise DeploymentError(f"{error}, or its `kubectl exec` was cut off") from None
 
     def remove_leftovers(self, folder: Path) -> None:
         tenancy.remove_leftovers(folder)
@@ -202,6 +210,8 @@ def _placement(kubectl: Kubectl, order: Order, container: Container, watch: Watc
     zone, load_zone = (each.get("topology.kubernetes.io/zone") for each in (ours, theirs))
     in_a_pod = f"a pod on {load['spec']['nodeName']}" + f", in {load_zone}" * bool(load_zone)
     image_id = status.container_status(engine, pods.ENGINE).get("imageID", "")
+    # A webhook may have put a sidecar first.
+    images = {each["name"]: each.get("image") for each in engine["spec"]["containers"]}
     return Placement(
         kind=target.kind,
         context=target.context,
@@ -209,7 +219,7 @@ def _placement(kubectl: Kubectl, order: Order, container: Container, watch: Watc
         node=engine["spec"]["nodeName"],
         instance_type=ours.get(placement.INSTANCE_TYPE),
         zone=zone,
-        image=engine["spec"]["containers"][0].get("image", container.image),
+        image=images.get(pods.ENGINE) or container.image,
         image_digest=image_id.rpartition("@")[2] or None,
         client=in_a_pod if target.load == "cluster" else "this machine, through the API server",
     )
