@@ -154,6 +154,19 @@ def test_a_patch_merges_by_name_and_cannot_take_the_labels_off():
     assert spec["volumes"][1]["persistentVolumeClaim"] == {"claimName": "models"}
 
 
+def test_a_patched_toleration_keeps_the_gpus():
+    own = [{"key": "team", "effect": effect} for effect in ("NoSchedule", "NoExecute")]
+    gpu, *rest = pod_of({"patch": {"pod": {"spec": {"tolerations": own}}}})["spec"]["tolerations"]
+    assert (gpu["key"], rest) == ("nvidia.com/gpu", own)
+
+
+def test_rays_head_takes_no_load_and_its_worker_may_write_to_the_cache():
+    study = study_with(KUBERNETES | {"kind": "rayservice", "model_cache": "models"})
+    spec = manifests(study)["RayService"]["spec"]
+    worker = spec["rayClusterConfig"]["workerGroupSpecs"][0]["template"]["spec"]
+    assert (spec["excludeHeadPodFromServeSvc"], worker["securityContext"]["fsGroup"]) == (True, 100)
+
+
 def test_any_name_makes_a_valid_one_of_its_own():
     names = ["A b", "a-b", "東京", "x" * 200, "x" * 201, "1e3", "a\n---\nkind: Pod"]
     study = {
@@ -167,7 +180,7 @@ def test_any_name_makes_a_valid_one_of_its_own():
     ]
     assert len({each["metadata"]["name"] for each in jobs}) == len(names)
     for metadata in (each["metadata"] for each in jobs):
-        assert len(metadata["name"]) <= 47 and metadata["name"].replace("-", "").isalnum()
+        assert len(metadata["name"]) <= 40 and metadata["name"].replace("-", "").isalnum()
         assert all(len(value) <= 63 and value.isascii() for value in metadata["labels"].values())
 
 
@@ -208,6 +221,9 @@ def test_any_name_makes_a_valid_one_of_its_own():
         ),
         (KUBERNETES | {"secrets": {"HF_TOKEN": HUB_TOKEN}}, {}, "not its value"),
         (KUBERNETES, {"env": {"PLAIN": HUB_TOKEN}}, "a hub token would be written"),
+        (KUBERNETES, {"hardware": {"accelerator": "mi300x"}}, "holds vllm for rocm"),
+        (KUBERNETES | {"patch": {"resource": {"spec": {"replicas": 3}}}}, {}, "must be 1"),
+        (KUBERNETES | {"patch": {"head": {"spec": {"hostname": "h"}}}}, {}, "has a head"),
         ({"kind": "docker", "namespace": "n"}, {}, "for a cluster"),
     ],
 )  # fmt: skip

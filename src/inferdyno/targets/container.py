@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from inferdyno.catalog.accelerators import kind_of
 from inferdyno.engines.protocol import Launch, Objection, Site
 from inferdyno.records import Weights
 from inferdyno.spec import Deployment
@@ -43,12 +44,19 @@ def container_for(order: Order) -> Container:
     program = target.program or next(iter(deployment.command), usual)
     env = NO_TELEMETRY | {"PYTHONUNBUFFERED": "1", "HF_HUB_CACHE": CACHE} | described.env
     return Container(
-        image=target.image or engine.images.get(deployment.settings.device or "cuda", ""),
+        image=target.image or engine.images.get(device_of(deployment), ""),
         command=[program, *described.arguments],
         env=env | deployment.env | described.address_env,
         described=described,
         accelerators=count,
     )
+
+
+def device_of(deployment: Deployment) -> str:
+    """To an engine AMD's GPUs are `cuda` too, but they need another image."""
+    device = deployment.settings.device or "cuda"
+    is_amds = kind_of(deployment.hardware.accelerator or "").startswith("mi")
+    return "rocm" if device == "cuda" and is_amds else device
 
 
 def objections(order: Order, container: Container) -> Iterator[Objection]:
@@ -61,8 +69,7 @@ def objections(order: Order, container: Container) -> Iterator[Objection]:
         other = "the target rayservice" if engine.name == "ray-serve" else "a `url`"
         yield "target.kind", f"{engine.name} cannot start as one container; use {other}"
     elif not container.image:
-        device = deployment.settings.device or "cuda"
-        yield "target.image", f"name one that holds {engine.name} for {device}"
+        yield "target.image", f"name one that holds {engine.name} for {device_of(deployment)}"
     else:
         yield from unpinned("target.image", container.image)
     if deployment.revision and deployment.revision not in str(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from inferdyno.catalog.accelerators import accelerators, kind_of
 from inferdyno.engines.protocol import Objection
+from inferdyno.targets.container import device_of
 from inferdyno.targets.protocol import Order
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
@@ -27,7 +28,7 @@ def platform_of(order: Order) -> str:
 def resource_of(order: Order) -> str:
     if _is_tpu(order):
         return "google.com/tpu"
-    return "amd.com/gpu" if _kind(order).startswith("mi") else "nvidia.com/gpu"
+    return "amd.com/gpu" if device_of(order.deployment) == "rocm" else "nvidia.com/gpu"
 
 
 def node_selector(order: Order, count: int) -> dict[str, str]:

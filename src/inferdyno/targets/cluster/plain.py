@@ -1,7 +1,9 @@
 """A Deployment of one replica, behind a Service."""
 
 import math
+from collections.abc import Iterator
 
+from inferdyno.engines.protocol import Objection
 from inferdyno.targets.cluster import pods
 from inferdyno.targets.cluster.kubectl import Object
 from inferdyno.targets.cluster.workload import Workload
@@ -15,6 +17,10 @@ _LATE_PROBES_FORGIVEN = 60
 
 class PlainDeployment(Workload):
     kind = "Deployment"
+
+    def objections(self, order: Order) -> Iterator[Objection]:
+        if order.deployment.target.patch.head:
+            yield "target.patch.head", "only the target rayservice has a head"
 
     def manifests(self, order: Order, container: Container, job_uid: str) -> list[Object]:
         engine, load = (pods.labels_for(order, role) for role in (pods.ENGINE, pods.LOAD))

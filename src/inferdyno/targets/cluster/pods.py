@@ -27,8 +27,8 @@ ROLE_LABEL = "inferdyno/role"
 # The roles of pods, and the names of their containers.
 ENGINE, HEAD, LOAD = "engine", "head", "load"
 UNKNOWN_UID = "00000000-0000-0000-0000-000000000000"
-# KubeRay adds to a RayService's name, and allows it 47 characters.
-_LONGEST_NAME = 47
+# KubeRay adds -serve-svc to a RayService's name, and some releases cut that to 50 characters.
+_LONGEST_NAME = 40
 _USUAL_WORKERS = 3
 # Time to read why it failed, before it and all that it owns are deleted.
 _KEPT_AFTER_FAILING_S = 20
@@ -118,7 +118,7 @@ def load_job(order: Order) -> Object:
     }
 
 
-def engine_pod(order: Order, container: Container, own: Object) -> Object:
+def engine_pod(order: Order, container: Container, own: Object, **of_the_pod: Object) -> Object:
     """`own` has the fields of its container that depend on the kind of workload."""
     claim, count = order.deployment.target.model_cache, container.accelerators
     resource = placement.resource_of(order)
@@ -143,6 +143,7 @@ def engine_pod(order: Order, container: Container, own: Object) -> Object:
         # A Service named vllm would otherwise set VLLM_PORT.
         "enableServiceLinks": False,
         "automountServiceAccountToken": False,
+        **of_the_pod,
         "containers": [fields],
         "volumes": [{"name": "shm", "emptyDir": memory}, {"name": "models", **cache}],
     }
@@ -177,20 +178,23 @@ def template(order: Order, role: str, spec: Object, patch: Object) -> Object:
     }
 
 
-def patched(base: Any, patch: Any) -> Any:
-    """Mappings merge, null removes, and lists of named things merge by name."""
+def patched(base: Any, patch: Any, field: str = "") -> Any:
+    """Mappings merge, null removes, lists of named things merge by name, and tolerations by key."""
     if isinstance(patch, dict):
         merged = dict(base) if isinstance(base, dict) else {}
-        merged |= {key: patched(merged.get(key), value) for key, value in patch.items()}
+        merged |= {key: patched(merged.get(key), value, key) for key, value in patch.items()}
         return {key: value for key, value in merged.items() if value is not None}
+    if field == "tolerations" and isinstance(base, list) and isinstance(patch, list):
+        keys = [fields.get("key") for fields in _mappings_in(patch)]
+        return [each for each in base if each["key"] not in keys] + patch
     if _has_names(base) and _has_names(patch):
-        by_name = patched(*({each["name"]: each for each in own} for own in (base, patch)))
-        return list(by_name.values())
+        ours, theirs = ({each["name"]: each for each in own} for own in (base, patch))
+        return list(patched(ours, theirs).values())
     return patch
 
 
 def hazards(order: Order, container: Container, manifests: list[Object]) -> Iterator[Objection]:
-    """A secret in a manifest, or a way in from outside the cluster."""
+    """A secret in a manifest, a way in from outside the cluster, or a second replica."""
     secrets = list(_written_secrets(order, container))
     yield from secrets
     if not secrets and Redactor(())(text := to_yaml(manifests)) != text:
@@ -201,6 +205,10 @@ def hazards(order: Order, container: Container, manifests: list[Object]) -> Iter
                 key, ()
             ):
                 yield "target.patch", f"{key} would open the engine beyond the cluster"
+    for fields in _mappings_in(order.deployment.target.patch.resource):
+        for key in ("replicas", "minReplicas", "maxReplicas"):
+            if fields.get(key) not in (None, 1):
+                yield "target.patch.resource", f"{key} must be 1: one replica is watched and priced"
 
 
 def _written_secrets(order: Order, container: Container) -> Iterator[Objection]:

@@ -16,6 +16,8 @@ from inferdyno.targets.protocol import Order
 
 # Serve's actors each reserve a CPU that they mostly leave idle.
 _WORKER_CPUS = "8"
+# Ray's image runs as a user of this group, and a new volume belongs to root.
+_VOLUME_OWNER = {"fsGroup": 100, "fsGroupChangePolicy": "OnRootMismatch"}
 _HEAD_PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": PORT, "metrics": METRICS_PORT}
 
 
@@ -45,6 +47,8 @@ class RayService(Workload):
             "resources": {"requests": {"cpu": "2", "memory": "8Gi"}},
         }
         head_pod = {"enableServiceLinks": False, "containers": [head]}
+        owner = _VOLUME_OWNER if order.deployment.target.model_cache else {}
+        worker = pods.engine_pod(order, container, {"ports": ports[2:]}, securityContext=owner)
         version = re.search(r":(\d+\.\d+\.\d+)", container.image)
         cluster = {
             **({"rayVersion": version[1]} if version else {}),
@@ -60,12 +64,14 @@ class RayService(Workload):
                     "groupName": pods.ENGINE,
                     **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), 1),
                     "rayStartParams": {"num-cpus": _WORKER_CPUS},
-                    "template": pods.engine_pod(order, container, {"ports": ports[2:]}),
+                    "template": worker,
                 }
             ],
         }
         spec = {
             "serveConfigV2": yaml.safe_dump({"applications": [application]}, sort_keys=False),
+            # Or some connections would go through the head's proxy, and take a hop more.
+            "excludeHeadPodFromServeSvc": True,
             "rayClusterConfig": cluster,
         }
         return [
