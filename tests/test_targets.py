@@ -224,6 +224,8 @@ def test_any_name_makes_a_valid_one_of_its_own():
         (KUBERNETES, {"hardware": {"accelerator": "mi300x"}}, "holds vllm for rocm"),
         (KUBERNETES | {"patch": {"resource": {"spec": {"replicas": 3}}}}, {}, "must be 1"),
         (KUBERNETES | {"patch": {"head": {"spec": {"hostname": "h"}}}}, {}, "has a head"),
+        ({"kind": "docker", "docker_args": ["-itp", "80:8000"]}, {}, "on loopback"),
+        ({"kind": "docker", "docker_args": ["-itd"]}, {}, "on loopback"),
         ({"kind": "docker", "namespace": "n"}, {}, "for a cluster"),
     ],
 )  # fmt: skip
@@ -247,6 +249,20 @@ def test_a_patch_may_refer_to_a_secret(command):
     env = [{"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}]
     [fetch] = pod_of(fetching(command=command, env=env))["spec"]["initContainers"]
     assert fetch["command"] == command
+
+
+def test_docker_mounts_a_snapshot_with_its_blobs_and_nothing_of_the_users_to_write_to(tmp_path):
+    snapshot, blob = tmp_path / "snapshots/abc", tmp_path / "blobs/123"
+    snapshot.mkdir(parents=True)
+    blob.parent.mkdir()
+    blob.touch()
+    (snapshot / "config.json").symlink_to("../../blobs/123")
+    command = shlex.split(inferdyno.render(study_with("docker", model=str(snapshot)))["a"], True)
+    assert [each.removeprefix("--volume=") for each in command if "--volume" in each] == [
+        "inferdyno-models:/cache",
+        f"{snapshot}:{snapshot}:ro",
+        f"{blob.resolve()}:{blob}:ro",
+    ]
 
 
 @pytest.mark.skipif(not shutil.which("docker"), reason="needs Docker's client")
@@ -290,6 +306,16 @@ def test_a_container_is_measured_recorded_and_removed(docker, engines):
         "f" * 40,
     )
     assert "token [redacted]" in all_text_in("run") and "planted-token" not in all_text_in("run")
+
+
+def test_a_saved_token_reaches_the_container_by_the_environment(docker, engines, monkeypatch):
+    Path("token").write_text("saved-token\n")
+    monkeypatch.delenv("HF_TOKEN")
+    monkeypatch.setenv("HF_TOKEN_PATH", "token")
+    study, seen = study_with("docker", env={"FAKE_ENGINE": "{}", "TEST_MARK": engines.mark}), []
+    inferdyno.run(study, "run", on_progress=lambda _: seen.append(all_text_in(docker)))
+    assert "token [redacted]" in all_text_in("run") and "--env=HF_TOKEN" in "".join(seen)
+    assert "saved-token" not in all_text_in("run") + "".join(seen)
 
 
 def test_the_container_of_a_killed_run_is_found(docker, engines):

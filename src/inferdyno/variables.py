@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from pathlib import Path
 
 from inferdyno.errors import InputError
 from inferdyno.redaction import MASK, Redactor, names_a_secret
@@ -16,6 +18,16 @@ def expand_variables(values: dict[str, str]) -> dict[str, str]:
         return os.environ[reference[1]]
 
     return {name: REFERENCE.sub(value_of, value) for name, value in values.items()}
+
+
+def saved_hub_token(env: Mapping[str, str]) -> list[str]:
+    """Where `hf auth login` puts it. Asking the hub's library would cost its import."""
+    cache = Path(env.get("XDG_CACHE_HOME", "~/.cache"))
+    path = env.get("HF_TOKEN_PATH") or Path(env.get("HF_HOME", cache / "huggingface"), "token")
+    try:
+        return Path(path).expanduser().read_text().split()
+    except (OSError, ValueError, RuntimeError):
+        return []
 
 
 def masked_variables(variables: dict[str, str], redact: Redactor) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -11,7 +10,7 @@ from inferdyno.errors import InputError
 from inferdyno.load.route import Route, public_url, route_to
 from inferdyno.redaction import MASK, Redactor, secrets_in, secrets_in_command, secrets_in_manifest
 from inferdyno.spec import Deployment
-from inferdyno.variables import REFERENCE, expand_variables
+from inferdyno.variables import REFERENCE, expand_variables, saved_hub_token
 
 
 def route_of(deployment: Deployment, url: str) -> Route:
@@ -51,18 +50,8 @@ def secrets_of(deployment: Deployment) -> tuple[str, ...]:
     if not deployment.url:
         # An engine inherits these, and may print them. Short values are flags, not tokens.
         found += secrets_in({name: value for name, value in os.environ.items() if len(value) >= 8})
-        found += _saved_hub_token(os.environ | deployment.env)
+        found += saved_hub_token(os.environ | deployment.env)
     return tuple(found)
-
-
-def _saved_hub_token(env: dict[str, str]) -> list[str]:
-    """Where `hf auth login` puts it. Asking the hub's library would cost its import."""
-    cache = Path(env.get("XDG_CACHE_HOME", "~/.cache"))
-    path = env.get("HF_TOKEN_PATH") or Path(env.get("HF_HOME", cache / "huggingface"), "token")
-    try:
-        return Path(path).expanduser().read_text().split()
-    except (OSError, ValueError, RuntimeError):
-        return []
 
 
 def for_storing(deployment: Deployment) -> Deployment:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -27,7 +28,7 @@ from inferdyno.targets.local import warn_of_company
 from inferdyno.targets.network import open_network
 from inferdyno.targets.processes import LocalHost, output_of
 from inferdyno.targets.protocol import Order, Running, Target, Workshop
-from inferdyno.variables import REFERENCE, expand_variables
+from inferdyno.variables import REFERENCE, expand_variables, saved_hub_token
 
 _OWN_KEYS = ("kind", "image", "program", "model_cache", "docker_args")
 # Each of these would open it to other machines, or put it beyond inferdyno's reach.
@@ -35,7 +36,10 @@ _REFUSED_FLAGS = (
     "--publish", "--publish-all", "--network", "--net", "--detach", "--restart", "--cidfile",
     "--rm",
 )  # fmt: skip
-_REFUSED_SHORT_FLAGS = ("-p", "-P", "-d")
+# Alone, or after those that take no value, as in -itd.
+_REFUSED_SHORT_FLAGS = re.compile(r"-[itq]*[pPd]")
+# Not the user's own hub cache, in which a container would leave files that belong to root.
+_USUAL_VOLUME = "inferdyno-models"
 _ID_FILES = ".container-{}-"
 
 
@@ -46,7 +50,7 @@ class Docker(Target):
             if key not in _OWN_KEYS and value != usual[key]:
                 yield f"target.{key}", "this is for a cluster"
         for flag in (each.partition("=")[0] for each in target.docker_args):
-            if flag in _REFUSED_FLAGS or flag.startswith(_REFUSED_SHORT_FLAGS):
+            if flag in _REFUSED_FLAGS or _REFUSED_SHORT_FLAGS.match(flag):
                 yield (
                     "target.docker_args",
                     f"{flag}: inferdyno keeps the container on loopback, and removes it",
@@ -97,6 +101,9 @@ class Docker(Target):
                 f"http://{LOOPBACK}:{network.port}",
             )
             env = expand_variables({name: container.env[name] for name in _private(container)})
+            if not os.environ.get("HF_TOKEN") and (saved := saved_hub_token(os.environ)):
+                shop.redact.add(saved)
+                env.setdefault("HF_TOKEN", saved[0])
             try:
                 with host.start(command, env, shutdown_s=1) as process:
                     try:
@@ -144,6 +151,7 @@ def _command(order: Order, container: Container, port: int, chosen: list[Gpu]) -
     env = [name if name in private else f"{name}={value}" for name, value in container.env.items()]
     devices = ",".join(gpu.uuid or str(gpu.index) for gpu in chosen)
     files = containers.files_of(order.deployment).values()
+    mounts = dict(mount for path in files for mount in _mounts_for(Path(path)))
     return [
         "docker", "run", "--rm", "--init",
         *(f"--label={name}={value}" for name, value in containers.labels_of(order).items()),
@@ -151,7 +159,7 @@ def _command(order: Order, container: Container, port: int, chosen: list[Gpu]) -
         *([f'--gpus="device={devices}"'] if chosen else []),
         f"--shm-size={containers.SHARED_MEMORY_GIB}g",
         f"--volume={_cache_of(order)}:{containers.CACHE}",
-        *(f"--volume={path}:{path}:ro" for path in files),
+        *(f"--volume={source}:{inside}:ro" for inside, source in mounts.items()),
         *(f"--env={each}" for each in dict.fromkeys([*env, "HF_TOKEN"])),
         *order.deployment.target.docker_args,
         f"--entrypoint={container.command[0]}",
@@ -164,12 +172,17 @@ def _private(container: Container) -> list[str]:
     return [k for k, value in container.env.items() if names_a_secret(k) or REFERENCE.search(value)]
 
 
+def _mounts_for(model: Path) -> Iterator[tuple[Path, Path]]:
+    """Each path in the container, and its source. A hub's snapshot is only links to its blobs."""
+    yield model, model
+    for link in sorted(each for each in model.rglob("*") if each.is_symlink() and each.exists()):
+        inside = Path(os.path.normpath(link.parent / link.readlink()))
+        if not inside.is_relative_to(os.path.normpath(model)):
+            yield inside, link.resolve()
+
+
 def _cache_of(order: Order) -> str:
-    home = os.environ.get("HF_HOME") or Path(
-        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface"
-    )
-    usual = os.environ.get("HF_HUB_CACHE") or Path(home, "hub")
-    return order.deployment.target.model_cache or str(Path(usual).expanduser().absolute())
+    return order.deployment.target.model_cache or _USUAL_VOLUME
 
 
 def _digest_of(container_id: str) -> str | None:
