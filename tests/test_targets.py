@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -355,3 +356,15 @@ def test_rays_own_model_takes_the_autoscaling_settings():
 def test_with_no_wall_and_no_target_there_is_no_advice():
     done = cli("autoscale", write_run("run", {"a": deployment({1: 100, 4: 100})}))
     assert (done.returncode, "sweep higher" in done.stderr) == (2, True)
+
+
+def test_with_targets_that_no_load_meets_it_says_so():
+    with pytest.raises(InputError, match="no load on vllm meets the targets"):
+        inferdyno.autoscale(write_run("run", saturating()), "vllm", slo={"ttft_p95": "1ms"})
+
+
+def test_the_queries_select_no_other_deployments_pods():
+    [in_flight, _] = inferdyno.autoscale(write_run("run", saturating())).keda["spec"]["triggers"]
+    pods = re.search(r'pod=~"(.*?)"', in_flight["metadata"]["query"])[1]
+    assert re.fullmatch(pods, "vllm-5d8f7c9b64-x2k4q")
+    assert not re.fullmatch(pods, "vllm-opt-5d8f7c9b64-x2k4q")

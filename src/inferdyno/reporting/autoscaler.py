@@ -1,6 +1,5 @@
 """Scaling advice as the settings of an engine, of KEDA and of Ray Serve."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -52,6 +51,9 @@ def autoscale(
         )
         raise InputError(f"{cause}; {suggest(name or '', known)}")
     own = [each for each in result.scaling if each.deployment == name]
+    curves = [each for each in result.curves if each.deployment == name]
+    if not own and result.slo and curves and not any(each.capacity for each in curves):
+        raise InputError(f"no load on {name} meets the targets: sweep lower, or loosen them")
     if not own:
         raise InputError(
             f"{name} reached no wall and met no latency target: sweep higher, or give --slo"
@@ -92,7 +94,8 @@ def _scaled_object(
     if not gauges or engine.metrics_on_own_port:
         return None
     name = "-".join(re.findall(r"[a-z0-9]+", deployment.name.lower()))[:50].rstrip("-") or "engine"
-    pods = f"{{pod=~{json.dumps(f'{name}-.*')}}}"
+    # Its ReplicaSet's hash and the pod's own, between which a long name loses the hyphen.
+    pods = f'{{pod=~"{name}-[a-z0-9]+-?[a-z0-9]{{5}}"}}'
 
     def trigger(label: str, kind: str, query: str, threshold: float) -> dict[str, object]:
         metadata = {"serverAddress": prometheus, "query": query, "threshold": f"{threshold:.4g}"}
