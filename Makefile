@@ -57,7 +57,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[torch,ray,parquet,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[torch,ray,tune,parquet,dev]"
 	touch $@ .venv/.demo
 
 # The Rust client is one file in vLLM's wheel, and runs without the rest.

@@ -21,6 +21,13 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def no_hub_for_made_up_models(monkeypatch, request):
+    if request.module.__name__ in ("test_cluster", "test_targets", "test_gpus", "test_plan"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
 @pytest.fixture
 def in_background():
     servers = []

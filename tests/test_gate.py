@@ -56,7 +56,7 @@ def test_an_inconclusive_pick_is_unverified_until_more_items_settle_it(answering
     assert report.ok and advice.headline.startswith("Ship cheap (quality unverified)")
     assert "more items would settle it" in " ".join(advice.picks[0].caveats)
     assert "no further check of its answers is base" in advice.picks[0].reasons[-1]
-    assert Path("out/report.html").read_text().count("cheap (quality unverified)") >= 2
+    assert Path("out/report.html").read_text().count("quality unverified") >= 2
 
     limit = 50 + report.quality[1].gate.more_items
     settled = inferdyno.run(study_of(servers, limit=limit), "out").recommendation

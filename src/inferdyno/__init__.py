@@ -8,6 +8,8 @@ from inferdyno.version import VERSION
 
 if TYPE_CHECKING:
     from inferdyno.catalog.prices import price_list
+    from inferdyno.planner.prediction import Prediction
+    from inferdyno.planner.shortlist import Shortlist
     from inferdyno.reporting.answers import answers
     from inferdyno.reporting.autoscaler import autoscale
     from inferdyno.reporting.compare import Comparison, compare
@@ -34,68 +36,40 @@ if TYPE_CHECKING:
         Sweep,
         Target,
         Task,
+        Tuning,
         Workload,
     )
     from inferdyno.study.api import bench, run
     from inferdyno.study.cleaning import cleanup
     from inferdyno.study.evaluation import Evaluation, evaluate, score
     from inferdyno.study.importing import import_runs
+    from inferdyno.study.planning import plan
     from inferdyno.study.progress import Status
     from inferdyno.study.reading import load_study
     from inferdyno.study.rendering import render
     from inferdyno.study.suites import suites
+    from inferdyno.tuning.api import tune
+    from inferdyno.tuning.outcome import Tuned
 
 __version__ = VERSION
 __all__ = [
-    "ApiPrice",
-    "Budget",
-    "CellResult",
-    "Client",
-    "Comparison",
-    "Cost",
-    "DamagedRunError",
-    "Deployment",
-    "Evaluation",
-    "Hardware",
-    "InferdynoError",
-    "InputError",
-    "Patch",
-    "Price",
-    "Quality",
-    "Report",
-    "Settings",
-    "Shape",
-    "SharedPrefix",
-    "Speculation",
-    "Spread",
-    "Status",
-    "Study",
-    "Sweep",
-    "Target",
-    "Task",
-    "Verification",
-    "Workload",
-    "answers",
-    "autoscale",
-    "bench",
-    "cleanup",
-    "compare",
-    "evaluate",
-    "import_runs",
-    "load_study",
-    "price_list",
-    "render",
-    "report",
-    "run",
-    "save_report",
-    "score",
-    "suites",
-    "verify",
+    "ApiPrice", "Budget", "CellResult", "Client", "Comparison", "Cost", "DamagedRunError",
+    "Deployment", "Evaluation", "Hardware", "InferdynoError", "InputError", "Patch", "Prediction",
+    "Price", "Quality", "Report", "Settings", "Shape", "SharedPrefix", "Shortlist", "Speculation",
+    "Spread", "Status", "Study", "Sweep", "Target", "Task", "Tuned", "Tuning", "Verification",
+    "Workload", "answers", "autoscale", "bench", "cleanup", "compare", "evaluate", "import_runs",
+    "load_study", "plan", "price_list", "render", "report", "run", "save_report", "score", "suites",
+    "tune", "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that `--help` and the load workers start quickly. The rest is in spec.
 _HOMES = {
     "catalog.prices": ("price_list",),
+    "planner.prediction": ("Prediction",),
+    "planner.shortlist": ("Shortlist",),
+    "study.planning": ("plan",),
+    "tuning.api": ("tune",),
+    "tuning.outcome": ("Tuned",),
     "reporting.answers": ("answers",),
     "reporting.compare": ("Comparison", "compare"),
     "reporting.export": ("save_report",),

@@ -374,6 +374,8 @@ class DeploymentRecord(Record, kw_only=True):
     spec: Deployment
     # Planned and not yet measured. A search counts as one.
     cells_left: int
+    # Its config.json, where it ran on accelerators and that could be had.
+    model_config: dict[str, Any] | None = None
     launches: list[LaunchRecord] = []
     cells: list[CellRecord] = []
     skipped: list[SkippedCell] = []

@@ -401,6 +401,15 @@ class Quality(Spec, frozen=True, kw_only=True):
     concurrency: Annotated[int, Meta(ge=1, le=512)] = 16
 
 
+class Tuning(Spec, frozen=True, kw_only=True):
+    # Where the search starts. It may be left out where the study launches only one.
+    deployment: str | None = None
+    # For each setting, the values to try. None leaves it to the engine.
+    space: dict[str, tuple[Any, ...]] = {}
+    # Launches, the starting point's among them.
+    trials: Annotated[int, Meta(ge=2, le=200)] = 16
+
+
 class Study(Spec, frozen=True, kw_only=True):
     name: str = "study"
     model: str | None = None
@@ -416,6 +425,7 @@ class Study(Spec, frozen=True, kw_only=True):
     baseline: str | None = None
     slo: Slo = {}
     quality: Quality | None = None
+    tune: Tuning = Tuning()
     cost: Cost = Cost()
     # For every deployment that is launched.
     target: Target | None = None

@@ -4,6 +4,7 @@ Run as a program it stands in for `llama-server`, and takes its behaviour as JSO
 """
 
 import json
+import math
 import os
 import signal
 import socket
@@ -64,6 +65,8 @@ class Behaviour:
     journal: str | None = None
     host: str = "127.0.0.1"
     log: str = ""
+    # Its speed follows its flags: see follow_flags.
+    tunable: bool = False
 
 
 @dataclass
@@ -266,8 +269,25 @@ def event(data):
     return f"data: {json.dumps(data)}\n\n".encode()
 
 
+def pace_at(slots, batch, threads):
+    """Seconds between tokens. More slots serve more at once, and each more slowly."""
+    off_best = 0.12 * math.log2(batch / 256) ** 2 + 0.2 * math.log2(threads / 4) ** 2
+    return 0.004 * (1 + slots / 8) * (1 + off_best)
+
+
+def follow_flags(behaviour):
+    def flag(name, otherwise):
+        return int(sys.argv[sys.argv.index(name) + 1]) if name in sys.argv else otherwise
+
+    slots, batch = flag("--parallel", 1), flag("--batch-size", 1024)
+    behaviour.slots, behaviour.gap_s = slots, pace_at(slots, batch, flag("--threads", 2))
+    behaviour.exit_at_start = slots * batch >= 16_384
+
+
 def act_as_engine():
     behaviour = Behaviour(**json.loads(os.environ.get("FAKE_ENGINE", "{}")))
+    if behaviour.tunable:
+        follow_flags(behaviour)
     print("started with", sys.argv[1:], "and token", os.environ.get("HF_TOKEN"), flush=True)
     print(behaviour.log, "on GPUs", os.environ.get("CUDA_VISIBLE_DEVICES"), flush=True)
     if behaviour.exit_at_start:

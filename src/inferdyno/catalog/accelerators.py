@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from inferdyno.errors import InputError, suggest
+
 _MAKERS_WORDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "google"}
 _LESSER_PARTS = {"laptop", "d"}
 # A driver calls an h100-sxm "H100 80GB HBM3", and an h200-sxm just "H200".
@@ -16,9 +18,15 @@ _SAID_FOR_SXM = {"hbm3", "h200", "b200"}
 class Accelerator(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     memory_gb: float
+    # What the driver reports.
+    usable_gib: float
     bandwidth_gb_s: float
+    # To its neighbours, one way.
+    link_gb_s: float
     dense_16bit_tflops: float
     dense_fp8_tflops: float | None = None
+    dense_fp4_tflops: float | None = None
+    watts: float | None = None
     # What GKE labels its nodes with.
     gke: str | None = None
     date: str
@@ -30,6 +38,26 @@ def accelerators() -> dict[str, Accelerator]:
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
         rows = [{name: text for name, text in row.items() if text} for row in csv.DictReader(file)]
     return {row["name"]: msgspec.convert(row, Accelerator, strict=False) for row in rows}
+
+
+def accelerators_like(name: str) -> list[Accelerator]:
+    """All that `name` may be: "a100" has three."""
+    exact = accelerators().get(kind_of(name))
+    asked = _words(name)
+    return (
+        [exact]
+        if exact
+        else [a for a in accelerators().values() if asked and asked <= _words(a.name)]
+    )
+
+
+def accelerator_named(name: str) -> Accelerator:
+    found = accelerators_like(name)
+    if len(found) > 1:
+        raise InputError(f"--accelerator: '{name}' may be {' or '.join(a.name for a in found)}")
+    if not found:
+        raise InputError(f"--accelerator: no '{name[:60]}'; {suggest(name, accelerators())}")
+    return found[0]
 
 
 def is_of_kind(name: str, kind: str | None) -> bool:

@@ -14,12 +14,14 @@ from inferdyno.cli import (
     catalog,
     cleanup,
     compare,
+    plan,
     render,
     report,
     run,
     score,
     serve,
     suite,
+    tune,
     verify,
 )
 from inferdyno.cli.eval import evaluate
@@ -37,7 +39,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "run": run.run, "bench": bench.bench, "eval": evaluate, "report": report.report,
+    "run": run.run, "bench": bench.bench, "eval": evaluate, "plan": plan.plan,
+    "tune": tune.tune, "report": report.report,
     "compare": compare.compare, "import": import_runs, "catalog": catalog.catalog,
     "render": render.render, "cleanup": cleanup.cleanup, "autoscale": autoscale.autoscale,
     "answers": answers.answers, "score": score.score, "verify": verify.verify,

@@ -7,6 +7,7 @@ from inferdyno.reporting.sections.autoscaling import autoscaling
 from inferdyno.reporting.sections.cells import cell_tables
 from inferdyno.reporting.sections.charts import charts
 from inferdyno.reporting.sections.costs import costs
+from inferdyno.reporting.sections.limits import impossible_lines, limits_table
 from inferdyno.reporting.sections.method import method
 from inferdyno.reporting.sections.registry import is_registry, registry
 from inferdyno.reporting.sections.timings import timings
@@ -22,8 +23,10 @@ def whole(report: Report, drawn: bool) -> list[Block]:
     ranking = [advice.ranking(report), advice.alone(report)]
     answers = quality.quality(report.quality)
     proof: list[Block] = [checks.notes(report), checks.tally(report.cells)]
+    limits = without_empty([limits_table(report.limits)] if in_full else [])
     sections = [
         advice.recommendation(report),
+        impossible_lines(report.limits),
         checks.failures(report, brief=True),
         Section("Ranking", without_empty(ranking), anchor="ranking"),
         registry(report, drawn) if is_registry(report) or not in_full else None,
@@ -34,6 +37,7 @@ def whole(report: Report, drawn: bool) -> list[Block]:
         Section("Quality", answers, anchor="quality"),
         timings(report) if in_full else None,
         scaling.scaling_lines(report.curves) if in_full and not drawn else None,
+        Section("Hardware limits", limits, anchor="limits"),
         checks.each_cell(report) if drawn and in_full else None,
         Section("Checks", without_empty(proof), anchor="checks"),
         evidence.evidence(report.deployments) if in_full else None,
@@ -51,6 +55,7 @@ def for_terminal(report: Report) -> list[Block]:
     if _is_shown_in_full(report) and not any(each.run_id for each in report.cells):
         measured = [*cell_tables(report.cells, bool(chosen)), scaling.pooled_table(report.curves)]
     if _is_shown_in_full(report):
+        measured.append(limits_table(report.limits) if not several else None)
         measured.append(scaling.scaling_lines(report.curves))
         measured.append(scaling.frontier_lines(report.frontiers))
     # The ranking has the rest, and a lone bench's table its cost a token.
@@ -68,6 +73,7 @@ def for_terminal(report: Report) -> list[Block]:
             advice.ranking(report, brief=True) if several else None,
             advice.change_lines(explanations),
             advice.recommendation(report),
+            impossible_lines(report.limits),
         ]
     )
 

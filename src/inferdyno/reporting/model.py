@@ -12,6 +12,7 @@ from inferdyno.decision.autoscaling import ScalingAdvice, scaling_advice
 from inferdyno.decision.curves import Curve, curves_of, ranked_points, split_baseline
 from inferdyno.decision.frontier import Frontier, frontiers_of
 from inferdyno.decision.gate import Gate, gates_of
+from inferdyno.decision.limits import Limit, limits_of
 from inferdyno.decision.quotes import Quote, quotes_of
 from inferdyno.decision.recommend import Recommendation, recommend
 from inferdyno.decision.registry import Group, groups_of
@@ -48,6 +49,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     groups: list[Group]
     quotes: list[Quote]
     scaling: list[ScalingAdvice]
+    limits: list[Limit]
     quality: list[TaskResult]
     gates: dict[str, Gate]
     # Why each run that could not be opened was left out.
@@ -104,7 +106,7 @@ def _build(
     unreadable: list[str],
     baseline: str | None = None,
 ) -> Report:
-    deployments, timed, cells = [], [], []
+    deployments, timed, cells, limits = [], [], [], []
     quality: list[TaskResult] = []
     run_ids = _run_ids([folder for folder, _ in runs])
     names_by_run = _distinct_names(runs, run_ids)
@@ -117,6 +119,7 @@ def _build(
             results = read_cells(folder, deployment.name, record.spec, record.cells, slo)
             results += [imported_result(each, deployment.name, slo) for each in record.imported]
             cells += [_priced(each, deployment, pricing.cost) for each in results]
+            limits += limits_of(deployment, results)
         scored, damage = read_quality(folder, manifest, names)
         quality, unreadable = quality + scored, unreadable + damage
     first, known_names = runs[0][1], {each.name for each in deployments}
@@ -151,6 +154,7 @@ def _build(
         groups=groups_of(timed, curves, slo),
         quotes=quotes_of(sound, curves, pricing.prices, pricing.cost),
         scaling=scaling_advice(curves, slo),
+        limits=limits,
         quality=quality,
         gates=gates,
         unreadable=unreadable,

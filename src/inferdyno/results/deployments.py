@@ -1,7 +1,7 @@
 """What each deployment of a run was, and what it costs."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ class DeploymentResult(msgspec.Struct, frozen=True, kw_only=True):
     # As observed, or else as stated. None on a CPU, and where neither tells.
     accelerator: str | None = None
     accelerators: int | None = None
+    model_config: dict[str, Any] | None = None
     # None if it is unpriced.
     tariff: Tariff | None = None
     launches: list[LaunchRecord] = []
@@ -87,6 +88,7 @@ def deployment_results(
                 spec=record.spec,
                 accelerator=accelerator,
                 accelerators=count,
+                model_config=record.model_config,
                 tariff=tariff_of(record.spec, prices),
                 launches=record.launches,
                 origin=record.origin,

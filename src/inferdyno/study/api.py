@@ -46,10 +46,14 @@ def run(
     checked = load_study(study)
     if side_by_side:
         checked = replace(checked, side_by_side=True)
-    folder = Path(out) if out else RUNS_FOLDER / checked.name.replace("/", "-").lstrip(".")
+    folder = Path(out) if out else folder_for(checked)
     result = run_study(checked, folder, "run", on_progress)
     save_report(result, folder / REPORT)
     return result
+
+
+def folder_for(study: Study) -> Path:
+    return RUNS_FOLDER / study.name.replace("/", "-").lstrip(".")
 
 
 def bench(

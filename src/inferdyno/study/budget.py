@@ -1,5 +1,6 @@
 """The time and money that one invocation may spend."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,9 +41,19 @@ class Meter:
             rental.ended = time.monotonic()
 
     def check(self) -> None:
-        seconds, usd, now = self._budget.time, self._budget.usd, time.monotonic()
-        if seconds and now - self._began >= seconds:
+        seconds, usd = self._budget.time, self._budget.usd
+        if seconds and time.monotonic() - self._began >= seconds:
             raise BudgetSpentError(f"the budget of {seconds:g} s ran out")
-        spent = sum(r.usd_per_hour * ((r.ended or now) - r.began) / 3600 for r in self._rentals)
-        if usd and spent >= usd:
+        if usd and self._spent_usd() >= usd:
             raise BudgetSpentError(f"the budget of ${usd:g} ran out")
+
+    def share_spent(self) -> float:
+        """Of the time or of the money, whichever is more."""
+        elapsed_s, budget = time.monotonic() - self._began, self._budget
+        return max(
+            elapsed_s / (budget.time or math.inf), self._spent_usd() / (budget.usd or math.inf)
+        )
+
+    def _spent_usd(self) -> float:
+        now = time.monotonic()
+        return sum(r.usd_per_hour * ((r.ended or now) - r.began) / 3600 for r in self._rentals)

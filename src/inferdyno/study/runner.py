@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from inferdyno.catalog.prices import by_name
 from inferdyno.cost import tariff_of
@@ -14,6 +15,7 @@ from inferdyno.errors import DeploymentError, InputError
 from inferdyno.host import observe_host
 from inferdyno.measuring.crew import open_crew
 from inferdyno.measuring.session import Session
+from inferdyno.metrics.summary import Summary
 from inferdyno.records import Command, DeploymentRecord, Gpu, LaunchRecord, Manifest
 from inferdyno.reporting.model import Report, report_on_run
 from inferdyno.spec import Cell, Study
@@ -21,6 +23,7 @@ from inferdyno.store.folder import RunFolder, hold_folder
 from inferdyno.study.access import secrets_of
 from inferdyno.study.budget import BudgetSpentError, Meter
 from inferdyno.study.exam import Exam
+from inferdyno.study.foresight import config_of, expected_setup, why_too_large
 from inferdyno.study.launching import Launcher
 from inferdyno.study.ledger import Ledger
 from inferdyno.study.marking import Marking, quality_record
@@ -37,14 +40,26 @@ from inferdyno.targets.weights import WeightsShelf
 from inferdyno.version import VERSION
 
 
+class Referee(Protocol):
+    def goes_first(self, cell: Cell) -> bool: ...
+
+    def judge(self, cell: Cell, summary: Summary) -> None:
+        """Raises DeploymentError to end the deployment there."""
+
+
 def run_study(
     study: Study,
     out: Path,
     command: Command,
     on_progress: OnProgress | None,
     time_limit_s: float | None = None,
+    meter: Meter | None = None,
+    referee: Referee | None = None,
 ) -> Report:
-    """With `time_limit_s`, a level that would probably overrun it is left out."""
+    """With `time_limit_s`, a level that would probably overrun it is left out.
+
+    Several studies share one budget through `meter`.
+    """
     plan = {name: {} for name in study.deployments} if command == "eval" else plan_of(study)
     papers = papers_of(study)
     with interrupted_once(), hold_folder(out) as folder:
@@ -52,6 +67,8 @@ def run_study(
             target.remove_leftovers(out)
         quality = quality_record(folder, study.quality, papers) if study.quality else None
         manifest = open_manifest(folder, study, plan, command, quality)
+        for name, record in manifest.deployments.items():
+            record.model_config = config_of(study.deployments[name])
         ledgers = {name: Ledger(study, name, own, folder, manifest) for name, own in plan.items()}
         exams = {name: Exam(study, name, papers, folder, manifest) for name in plan}
         left = {name: ChainMap(ledgers[name].pending, exams[name].pending) for name in plan}
@@ -65,7 +82,7 @@ def run_study(
         marking = Marking(folder, manifest, papers, lambda name, task: exams[name].is_open(task))
         runner = _Runner(
             study, folder, manifest, ledgers, exams, marking, Tracker(waiting, total, on_progress),
-            Meter(study.budget), time_limit_s and time.monotonic() + time_limit_s,
+            meter or Meter(study.budget), time_limit_s and time.monotonic() + time_limit_s, referee,
         )  # fmt: skip
         marking.score_what_is_answered()
         deployments = {name: study.deployments[name] for name in waiting}
@@ -90,6 +107,7 @@ class _Runner:
     tracker: Tracker
     meter: Meter
     deadline: float | None
+    referee: Referee | None
     shelf: WeightsShelf = field(default_factory=WeightsShelf)
     # Only the main thread hears of an interrupt. This passes it on.
     stop: threading.Event = field(default_factory=threading.Event)
@@ -98,6 +116,9 @@ class _Runner:
         ledger, deployment = self.ledgers[name], self.study.deployments[name]
         record, lane = ledger.record, self.tracker.begin_deployment(name)
         tariff = tariff_of(deployment, by_name(self.manifest.prices))
+        setup = expected_setup(deployment, record.model_config) if deployment.engine else None
+        if setup and (cause := why_too_large(setup, deployment, ledger.pending.values())):
+            lane.notify(f"it will probably not fit: {cause}")
         try:
             with self.meter.spending(tariff), self._session(lane, gpus) as up:
                 self._measure_cells(ledger, lane, *up)
@@ -171,11 +192,16 @@ class _Runner:
         ledger.skip_unfair(served.engine)
         if self.manifest.command == "bench" and not ledger.pending:
             raise DeploymentError(ledger.record.skipped[0].reason)
-        for fingerprint, planned in list(ledger.pending.items()):
+        pending, referee = list(ledger.pending.items()), self.referee
+        if referee:
+            pending.sort(key=lambda each: not referee.goes_first(each[1]))
+        for fingerprint, planned in pending:
             if not (ledger.share(fingerprint) or self._would_overrun(ledger, planned)):
                 while cell := ledger.next_cell(fingerprint):
                     self.meter.check()
                     ledger.measure(fingerprint, cell, session, served.check_alive)
+                    if referee and ledger.latest:
+                        referee.judge(cell, ledger.latest)
             lane.end_cell()
             ledger.strike_off(fingerprint)
 
