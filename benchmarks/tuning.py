@@ -14,7 +14,7 @@ SERVER = Path(__file__).resolve().parent.parent / "tests/servers/paced.py"
 SPACE = {
     "max_sequences": [2, 4, 8, 16],
     "max_batched_tokens": [128, 256, 512, 1024],
-    "threads": [2, 4, 8],
+    "threads": [1, 2, 4, 8],
 }
 GRID = list(product(*SPACE.values()))
 SEEDS = range(int(sys.argv[1]) if len(sys.argv) > 1 else 5)

@@ -22,7 +22,7 @@ def study_of(engines, space, trials=8, behaviour=None, **more):
 
 def test_the_winner_is_confirmed_and_its_entry_runs(engines):
     space = {"max_sequences": [8, 16], "max_batched_tokens": [256, 1024]}
-    study = study_of(engines, space, loads=LOADS | {"requests": [8, 64]})
+    study = study_of(engines, space)
     done = cli("tune", study, "--out", "out", "--json")
     tuned = json.loads(done.stdout)
     assert (done.returncode, tuned["improved"]) == (0, True)

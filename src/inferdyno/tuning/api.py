@@ -128,21 +128,23 @@ class _Tuner:
         ]
 
     def _decide(self) -> Tuned:
-        start, quality = self.space.start, self.bench.study.quality
-        rejected: list[list[object]] = []
+        """The next best gets its turn if one fails the gate, or misses the targets this time."""
         result = self._result(False, "Nothing that was tried meets the targets.")
+        barred: list[list[object]] = []
+        confirmations = 0
         if not self.journal.trials:
             self.bench.meter.check()
         for trial in self._contenders():
-            if trial.settings == start.settings:
-                passed = " that passes the quality gate" * bool(rejected)
-                return self._result(True, f"Keep {self.name} as it is: nothing{passed} did better.")
             numerics = [getattr(trial.settings, name) for name in LOSSY]
-            if numerics not in rejected and len(rejected) < _MOST_CONFIRMATIONS:
+            if trial.settings == self.space.start.settings:
+                kept = self._result(True, f"Keep {self.name} as it is: nothing did better.")
+                return result if confirmations else kept
+            if numerics not in barred and confirmations < _MOST_CONFIRMATIONS:
+                confirmations += 1
                 result = self._confirm(self.space.deployment(self._choices[trial.settings]))
-                if not (quality and result.gate and result.gate.status == "fail"):
+                if result.improved or result.gain:
                     return result
-                rejected.append(numerics)
+                barred += [numerics] if result.gate and result.gate.status == "fail" else []
         return result
 
     def _confirm(self, winner: Deployment) -> Tuned:
@@ -164,7 +166,7 @@ class _Tuner:
             headline = f"Ship {tuned}: measured afresh, it gives {gain.value:.2f} times as much."
             headline += unverified
         else:
-            headline = f"Keep {self.name}: measured afresh, the best trial shows no gain."
+            headline = f"Keep {self.name}: measured afresh, no gain can be told from noise."
         result = self._result(bool(before or after), headline, winner if improved else None)
         return replace(result, gain=gain, gate=gate, confirmation=report.folders[0])
 

@@ -14,11 +14,19 @@ def blocks_of(tuned: Tuned) -> list[Block]:
         pairs = (f"{name}={value}" for name, value in own.items())
         return " ".join(pairs) or "the starting point"
 
+    def outcome(trial: Trial) -> str:
+        reason = (trial.reason or "").partition("\n")[0]
+        return (
+            f"{trial.outcome}: {reason}"
+            if reason and "misses" not in reason
+            else reason or trial.outcome
+        )
+
     columns: dict[str, Callable[[Trial], str | None]] = {
         "trial": lambda t: t.name,
         "settings": changed,
         "score": lambda t: number(t.score) if t.outcome == "measured" else None,
-        "outcome": lambda t: ": ".join(filter(None, (t.outcome, t.reason))).partition("\n")[0],
+        "outcome": outcome,
     }
     title = f"Trials. A score is output tokens/s within the targets, for each {tuned.per}"
     lines = [Line(f"Not launched: {cause}.", "faint") for cause in dict.fromkeys(tuned.discarded)][

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,16 +13,19 @@ from inferdyno.errors import DeploymentError
 from inferdyno.metrics.summary import Summary
 from inferdyno.reporting.export import save_report
 from inferdyno.reporting.model import Report
-from inferdyno.spec import Cell, Deployment, Study
+from inferdyno.spec import Cell, Deployment, Study, Sweep
 from inferdyno.stats import NOISE, Estimate
 from inferdyno.store.folder import REPORT
 from inferdyno.study.budget import Meter
+from inferdyno.study.cells import DEFAULT_WORKLOADS, sweeps_of
 from inferdyno.study.progress import OnProgress
 from inferdyno.study.runner import run_study
 from inferdyno.tuning.journal import Trial, digest
 
 # Of the best so far, at the same load.
 _HOPELESS_SHARE = 0.7
+# With fewer, an interval is too wide to show even a large gain.
+_CONFIRMING_WAVES = 8
 
 
 @dataclass
@@ -103,6 +107,12 @@ class Bench:
         study = replace(
             self.study,
             deployments=dict(deployments),
+            workloads={
+                name: replace(each, loads=_lengthened(sweeps_of(each, self.study)))
+                for name, each in (self.study.workloads or DEFAULT_WORKLOADS).items()
+                if each.ranked
+            },
+            loads=(),
             baseline=start,
             seed=(self.study.seed + 1) % 2**63,
             side_by_side=False,
@@ -118,3 +128,14 @@ class Bench:
         standings = report.recommendation.standings if report.recommendation else []
         rate = next((s.output_tokens_per_s for s in standings if s.deployment == name), None)
         return rate and rate.with_value(rate.value / self.outlay(deployment))
+
+
+def _lengthened(sweeps: tuple[Sweep, ...]) -> tuple[Sweep, ...]:
+    def counts(sweep: Sweep) -> tuple[int, ...]:
+        levels = zip(sweep.concurrency, cycle(sweep.requests or (10,)))
+        return tuple(max(requests, _CONFIRMING_WAVES * users) for users, requests in levels)
+
+    return tuple(
+        replace(each, requests=counts(each)) if each.concurrency and not each.duration else each
+        for each in sweeps
+    )
