@@ -4,7 +4,7 @@ PEERS := .tools/peers
 ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama kubernetes
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: demo test test-engines engines lint benchmark benchmark-gpu
+.PHONY: demo test test-manual test-engines engines lint benchmark benchmark-gpu
 
 # Each run measures afresh. To resume one, repeat the command that make prints.
 demo: .venv/.demo
@@ -12,6 +12,9 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-manual: .venv/.dev
+	$(BIN)/pytest tests/manual
 
 # In a network with nothing but loopback, so that no engine can call out or be called.
 test-engines: engines

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import cli, strict_json
+from support import TESTS, cli, strict_json
 
 import inferdyno
 
@@ -80,3 +80,13 @@ def test_names_stay_text(engines):
     assert "\x1b" not in done.stdout + done.stderr
     assert "<script>document" not in Path("run/report.html").read_text()
     assert len(list(Path("run/logs").iterdir())) == 2
+
+
+def test_a_run_of_format_1_opens_whole():
+    folder = TESTS / "stored/format-1"
+    report = inferdyno.report(folder)
+    assert inferdyno.verify(folder).ok and report.recommendation.deployments == ["cheap"]
+    assert [cell.ttft_ms.mean for cell in report.cells] == pytest.approx([10.424375, 10.398])
+    assert report.cells[0].output_tokens_per_s == pytest.approx(113.23025)
+    assert report.cells[0].server and [task.items for task in report.quality] == [2, 2]
+    assert "--parallel" in report.deployments[1].launch.command

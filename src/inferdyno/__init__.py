@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from inferdyno.study.progress import Status
     from inferdyno.study.reading import load_study
     from inferdyno.study.rendering import render
+    from inferdyno.study.schema import study_schema
     from inferdyno.study.suites import suites
     from inferdyno.tuning.api import tune
     from inferdyno.tuning.outcome import Tuned
@@ -58,7 +59,7 @@ __all__ = [
     "Price", "Quality", "Report", "Settings", "Shape", "SharedPrefix", "Shortlist", "Speculation",
     "Spread", "Status", "Study", "Sweep", "Target", "Task", "Tuned", "Tuning", "Verification",
     "Workload", "answers", "autoscale", "bench", "cleanup", "compare", "evaluate", "import_runs",
-    "load_study", "plan", "price_list", "render", "report", "run", "save_report", "score", "suites",
+    "load_study", "plan", "price_list", "render", "report", "run", "save_report", "score", "study_schema", "suites",
     "tune", "verify",
 ]  # fmt: skip
 
@@ -84,6 +85,7 @@ _HOMES = {
     "study.importing": ("import_runs",),
     "study.progress": ("Status",),
     "study.reading": ("load_study",),
+    "study.schema": ("study_schema",),
     "study.suites": ("suites",),
 }
 

@@ -18,6 +18,7 @@ from inferdyno.cli import (
     render,
     report,
     run,
+    schema,
     score,
     serve,
     suite,
@@ -32,7 +33,6 @@ from inferdyno.version import VERSION
 app = typer.Typer(
     help="Launch, measure and compare ways of serving an LLM, and learn which one to ship.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     # A traceback with local variables could show a key.
     pretty_exceptions_enable=False,
@@ -44,7 +44,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "compare": compare.compare, "import": import_runs, "catalog": catalog.catalog,
     "render": render.render, "cleanup": cleanup.cleanup, "autoscale": autoscale.autoscale,
     "answers": answers.answers, "score": score.score, "verify": verify.verify,
-    "suite": suite.suite, "serve": serve.serve,
+    "suite": suite.suite, "schema": schema.schema, "serve": serve.serve,
 }  # fmt: skip
 for name, command in _COMMANDS.items():
     app.command(name)(command)

@@ -44,7 +44,7 @@ def tune(
     folder to resume, or to go on with more trials.
     """
     if not find_spec("optuna"):
-        raise InputError("tune needs Optuna: pip install 'inferdyno[tune]'")
+        raise InputError('tune needs Optuna; in a clone of inferdyno, run: pip install ".[tune]"')
     checked = load_study(study)
     if trials is not None:
         checked = load_study(replace(checked, tune=replace(checked.tune, trials=trials)))

@@ -47,7 +47,9 @@ def to_parquet(report: Report) -> bytes:
         import pyarrow as arrow
         from pyarrow import parquet
     except ImportError:
-        raise InputError("Parquet needs pyarrow: pip install 'inferdyno[parquet]'") from None
+        raise InputError(
+            'Parquet needs pyarrow; in a clone, run: pip install ".[parquet]"'
+        ) from None
     kinds = {_TEXT: "string", _FLAGS: "bool", _COUNTS: "int64", _NUMBERS: "float64"}
     schema = arrow.schema([(name, kind) for names, kind in kinds.items() for name in names])
     file = io.BytesIO()
