@@ -11,6 +11,7 @@ from support import reason, verdicts
 import inferdyno
 from inferdyno import Deployment, Hardware, Study, Sweep, Workload
 from inferdyno.catalog.accelerators import is_of_kind
+from inferdyno.evidence.dcgm import DcgmGpus
 from inferdyno.metrics.gpus import gpu_figures
 from inferdyno.records import GpuReading
 
@@ -240,6 +241,18 @@ def test_a_remote_hosts_gpus_through_dcgm(serve, in_background, busy, hardware, 
     assert (verdicts(cell)["gpus_match"], verdicts(cell)["gpus_unshared"]) == (verdict, "unproved")
     assert cell.joules_per_output_token == (watts and approx(watts / cell.output_tokens_per_s))
     assert cell.gpus[0].memory_mib is None
+
+
+def test_an_exporter_with_the_newer_names_and_units(in_background):
+    source = DcgmGpus(in_background(Exporter([80], renamed=True)).url, ())
+    assert (source.gpus[0].name, source.gpus[0].driver) == (H100, "620.70")
+    assert source.read("before") == []
+    assert source.read("during") == [
+        GpuReading(
+            index=0, utilization=0.8, memory_mib=70_000, power_w=500, clock_mhz=1980,
+            temperature_c=60,
+        )
+    ]  # fmt: skip
 
 
 def test_an_exporter_that_has_not_refreshed_proves_nothing(serve, in_background):

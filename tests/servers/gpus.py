@@ -67,11 +67,14 @@ def install_driver(monkeypatch, cards, engines, id_offset=0):
 
 
 class Exporter(ThreadingHTTPServer):
-    """Lists a GPU for each of `percent_busy`. One that is `stale` never refreshes."""
+    """Lists a GPU for each of `percent_busy`. One that is `stale` never refreshes.
 
-    def __init__(self, percent_busy, stale=False):
+    One that is `renamed` has the names and units of version 4.9.
+    """
+
+    def __init__(self, percent_busy, stale=False, renamed=False):
         super().__init__(("127.0.0.1", 0), _Page)
-        self.percent_busy, self.stale = percent_busy, stale
+        self.percent_busy, self.stale, self.renamed = percent_busy, stale, renamed
         self.url = f"127.0.0.1:{self.server_address[1]}"
 
 
@@ -89,6 +92,16 @@ class _Page(BaseHTTPRequestHandler):
                 "FB_USED": 9223372036854775794,
                 "TOTAL_ENERGY_CONSUMPTION": 1 if self.server.stale else time.monotonic() * 1e5,
             }
+            if self.server.renamed:
+                labels += ',DCGM_FI_SYSTEM_DRIVER_VERSION="620.70"'
+                values = {
+                    "GPU_UTIL_RATIO": percent / 100,
+                    "BOARD_POWER_WATTS": 100 + 5 * percent,
+                    "FB_USED_BYTES": 70_000 * MIB,
+                    "SM_CLOCK_HERTZ": 1.98e9,
+                    "GPU_TEMP_CELSIUS": 60,
+                    "GPU_ENERGY_JOULES_TOTAL": time.monotonic() * 100,
+                }
             lines += [f"DCGM_FI_DEV_{name}{{{labels}}} {value}" for name, value in values.items()]
         self.send_response(200 if self.path == "/metrics" else 404)
         self.end_headers()

@@ -9,16 +9,25 @@ from inferdyno.evidence.prometheus import PrometheusPage, Series
 from inferdyno.load.route import public_url
 from inferdyno.records import Gpu, GpuReading, Moment, Reading
 
+# Each name's field, and how many of its units make one of the field's. Version 4.9 of the exporter
+# dropped the first name of each pair from its defaults.
 _FIELDS = {
-    "DCGM_FI_DEV_GPU_UTIL": "percent_busy",
-    "DCGM_FI_DEV_FB_USED": "memory_mib",
-    "DCGM_FI_DEV_POWER_USAGE": "power_w",
-    "DCGM_FI_DEV_SM_CLOCK": "clock_mhz",
-    "DCGM_FI_DEV_GPU_TEMP": "temperature_c",
-    "DCGM_FI_DEV_CLOCKS_EVENT_REASONS": "throttle_bits",
-    "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS": "throttle_bits",
+    "DCGM_FI_DEV_GPU_UTIL": ("utilization", 100),
+    "DCGM_FI_DEV_GPU_UTIL_RATIO": ("utilization", 1),
+    "DCGM_FI_DEV_FB_USED": ("memory_mib", 1),
+    "DCGM_FI_DEV_FB_USED_BYTES": ("memory_mib", 2**20),
+    "DCGM_FI_DEV_POWER_USAGE": ("power_w", 1),
+    "DCGM_FI_DEV_BOARD_POWER_WATTS": ("power_w", 1),
+    "DCGM_FI_DEV_SM_CLOCK": ("clock_mhz", 1),
+    "DCGM_FI_DEV_SM_CLOCK_HERTZ": ("clock_mhz", 10**6),
+    "DCGM_FI_DEV_GPU_TEMP": ("temperature_c", 1),
+    "DCGM_FI_DEV_GPU_TEMP_CELSIUS": ("temperature_c", 1),
     # Read only because it changes at every refresh: the page does not say when that was.
-    "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": "energy",
+    "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": ("energy_j", 1000),
+    "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL": ("energy_j", 1),
+    # In no version's defaults.
+    "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS": ("throttle_bits", 1),
+    "DCGM_FI_DEV_CLOCKS_EVENT_REASONS": ("throttle_bits", 1),
 }
 
 
@@ -36,12 +45,7 @@ class DcgmGpus:
             cause = self._page.trouble() or f"gives no {lacks}"
             raise DeploymentError(f"the DCGM exporter at {public_url(url)} {cause}")
         self.gpus = [
-            Gpu(
-                index=index,
-                name=series[0].labels.get("modelName", "unnamed"),
-                uuid=series[0].labels.get("UUID"),
-                driver=series[0].labels.get("DCGM_FI_DRIVER_VERSION"),
-            )
+            _gpu(index, series[0].labels)
             for index, series in sorted(listed.items())
             if index in wanted or not wanted
         ]
@@ -49,7 +53,7 @@ class DcgmGpus:
     def read(self, moment: Moment) -> list[Reading]:
         listed, readings = self._by_gpu(), []
         for index in (gpu.index for gpu in self.gpus if gpu.index in listed):
-            values = {_FIELDS[each.name]: each.value for each in listed[index]}
+            values = dict(map(_converted, listed[index]))
             # Without an earlier page, there is no telling how old this one is.
             fresh = values != self._last.get(index, values)
             self._last[index] = values
@@ -65,14 +69,27 @@ class DcgmGpus:
         return listed
 
 
+def _gpu(index: int, labels: dict[str, str]) -> Gpu:
+    return Gpu(
+        index=index,
+        name=labels.get("modelName", "unnamed"),
+        uuid=labels.get("UUID"),
+        driver=labels.get("DCGM_FI_SYSTEM_DRIVER_VERSION") or labels.get("DCGM_FI_DRIVER_VERSION"),
+    )
+
+
+def _converted(series: Series) -> tuple[str, float]:
+    field, units = _FIELDS[series.name]
+    return field, series.value / units
+
+
 def _reading(index: int, values: dict[str, float]) -> GpuReading:
-    percent, bits = values.get("percent_busy"), values.get("throttle_bits")
     return GpuReading(
         index=index,
-        utilization=None if percent is None else percent / 100,
+        utilization=values.get("utilization"),
         memory_mib=values.get("memory_mib"),
         power_w=values.get("power_w"),
         clock_mhz=values.get("clock_mhz"),
         temperature_c=values.get("temperature_c"),
-        throttled=throttle_reasons(None if bits is None else int(bits)),
+        throttled=throttle_reasons(values.get("throttle_bits")),
     )

@@ -61,7 +61,7 @@ class SmiGpus:
                 return int(row[name], 16) if row[name].startswith("0x") else float(row[name])
             return None
 
-        index, percent, bits = int(row["index"]), number("utilization.gpu"), number(_FIELDS[-2])
+        index, percent = int(row["index"]), number("utilization.gpu")
         if any(gpu.index == index for gpu in self.gpus):
             self._listed.set()
         else:
@@ -82,5 +82,5 @@ class SmiGpus:
             power_w=number("power.draw"),
             clock_mhz=number("clocks.sm"),
             temperature_c=number("temperature.gpu"),
-            throttled=throttle_reasons(None if bits is None else int(bits)),
+            throttled=throttle_reasons(number("clocks_throttle_reasons.active")),
         )

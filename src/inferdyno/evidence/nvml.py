@@ -40,10 +40,10 @@ def processes_on(index: int) -> dict[int, float | None] | None:
     return {each.pid: each.usedGpuMemory and each.usedGpuMemory / _MIB for each in found}
 
 
-def throttle_reasons(bits: int | None) -> tuple[str, ...] | None:
+def throttle_reasons(bits: float | None) -> tuple[str, ...] | None:
     if bits is None:
         return None
-    return tuple(dict.fromkeys(name for bit, name in _THROTTLE_BITS.items() if bits & bit))
+    return tuple(dict.fromkeys(name for bit, name in _THROTTLE_BITS.items() if int(bits) & bit))
 
 
 class NvmlGpus:
