@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pynvml
 import pytest
 from pytest import approx
 from servers.gpus import H100, Card, Exporter
@@ -12,6 +13,7 @@ import inferdyno
 from inferdyno import Deployment, Hardware, Study, Sweep, Workload
 from inferdyno.catalog.accelerators import is_of_kind
 from inferdyno.evidence.dcgm import DcgmGpus
+from inferdyno.evidence.nvml import NvmlGpus, local_gpus, processes_on
 from inferdyno.metrics.gpus import gpu_figures
 from inferdyno.records import GpuReading
 
@@ -132,10 +134,31 @@ def test_heat_is_a_fault_and_the_power_cap_is_not(engines, driver, bits, verdict
 
 def test_what_a_card_does_not_report_is_unproved_and_not_zero(engines, driver):
     missing = "PowerUsage TotalEnergyConsumption UtilizationRates ComputeRunningProcesses"
-    driver([Card(unsupported=(*missing.split(), "CurrentClocksThrottleReasons"))])
+    reasons = "CurrentClocksThrottleReasons", "CurrentClocksEventReasons"
+    driver([Card(unsupported=(*missing.split(), *reasons))])
     [cell] = run(engines, {"a": on(engines, accelerators=1)}).cells
     assert {v for name, v in verdicts(cell).items() if name.startswith("gpus")} == {"unproved"}
     assert (cell.eligible, cell.joules_per_output_token) == (True, None)
+
+
+def test_memory_is_as_nvidia_smi_counts_it_and_dropped_functions_have_successors(
+    driver, monkeypatch
+):
+    driver([Card(throttle_bits=0x40, unsupported=("Temperature",))])
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons")
+    [read] = NvmlGpus(local_gpus()).read("during")
+    assert (read.memory_mib, read.temperature_c, read.throttled) == (70_000, 60, ("thermal",))
+
+
+def test_what_pynvml_raises_beside_its_own_error_ends_no_run(driver, monkeypatch):
+    def missing(handle):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+    driver([Card()])
+    too_new, garbled = pynvml.throwOnVersionMismatch(missing), lambda handle: b"\xf8"
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", too_new)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", pynvml.convertStrBytes(garbled))
+    assert (processes_on(0), local_gpus()[0].uuid) == (None, None)
 
 
 def test_energy_comes_from_the_counter_which_misses_no_burst():

@@ -36,17 +36,23 @@ def install_driver(monkeypatch, cards, engines, id_offset=0):
         held = {each.pid + id_offset: 70_000 for each in engines_on(index)} | cards[index].strangers
         return [SimpleNamespace(pid=pid, usedGpuMemory=mib * MIB) for pid, mib in held.items()]
 
+    def memory(index, version=None):
+        reserved = 0 if version == pynvml.nvmlMemory_v2 else 470
+        return SimpleNamespace(total=81_559 * MIB, used=(70_000 + reserved) * MIB)
+
     quantities = {
         "Name": lambda n: cards[n].name,
         "UUID": lambda n: f"GPU-{n}{n}{n}{n}-0000",
-        "MemoryInfo": lambda n: SimpleNamespace(total=81_559 * MIB, used=70_000 * MIB),
+        "MemoryInfo": memory,
         "EnforcedPowerLimit": lambda n: 700_000,
         "PowerUsage": lambda n: round(cards[n].watts * 1000),
         "TotalEnergyConsumption": lambda n: round(cards[n].watts * 1000 * time.monotonic()),
         "UtilizationRates": lambda n: SimpleNamespace(gpu=90 if engines_on(n) else 0),
         "ClockInfo": lambda n, kind: 1980,
         "Temperature": lambda n, sensor: 60,
+        "TemperatureV": lambda n, sensor: 60,
         "CurrentClocksThrottleReasons": lambda n: cards[n].throttle_bits,
+        "CurrentClocksEventReasons": lambda n: cards[n].throttle_bits,
         "ComputeRunningProcesses": processes,
     }
 
@@ -59,7 +65,7 @@ def install_driver(monkeypatch, cards, engines, id_offset=0):
         return answer
 
     for quantity in quantities:
-        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{quantity}", answering(quantity))
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{quantity}", answering(quantity), raising=False)
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)

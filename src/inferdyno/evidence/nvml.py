@@ -12,6 +12,11 @@ _THROTTLE_BITS = {
     0x04: "power_cap", 0x08: "hardware_slowdown", 0x20: "thermal", 0x40: "thermal",
     0x80: "power_brake",
 }  # fmt: skip
+# CUDA 14 is to drop the first of each pair, and older drivers lack the second.
+_SUCCESSORS = {
+    "Temperature": "TemperatureV",
+    "CurrentClocksThrottleReasons": "CurrentClocksEventReasons",
+}
 
 
 def local_gpus() -> list[Gpu]:
@@ -19,7 +24,7 @@ def local_gpus() -> list[Gpu]:
     gpus = []
     for index in range(_call("nvmlDeviceGetCount") or 0):
         if name := _ask("Name", index):
-            memory = _ask("MemoryInfo", index)
+            memory = _memory(index)
             gpu = Gpu(
                 index=index,
                 name=name,
@@ -68,7 +73,7 @@ class NvmlGpus:
         return [self._read_one(gpu.index, moment) for gpu in self.gpus]
 
     def _read_one(self, index: int, moment: Moment) -> GpuReading:
-        rates, memory = _ask("UtilizationRates", index), _ask("MemoryInfo", index)
+        rates, memory = _ask("UtilizationRates", index), _memory(index)
         reading = GpuReading(
             moment=moment,
             index=index,
@@ -78,7 +83,6 @@ class NvmlGpus:
             power_w=_thousandth(_ask("PowerUsage", index)),
             clock_mhz=_ask("ClockInfo", index, _library().NVML_CLOCK_SM),
             temperature_c=_ask("Temperature", index, _library().NVML_TEMPERATURE_GPU),
-            # Its newer name is missing from older drivers.
             throttled=throttle_reasons(_ask("CurrentClocksThrottleReasons", index)),
         )
         if self._is_ours and (processes := processes_on(index)) is not None:
@@ -104,17 +108,26 @@ def _library() -> Any:
 
 def _call(function: str, *arguments: object) -> Any:
     """None for whatever this card, driver or container does not support."""
-    if (library := _library()) is None:
+    if (library := _library()) is None or not hasattr(library, function):
         return None
     try:
         return getattr(library, function)(*arguments)
-    except library.NVMLError:
+    # The second is for a driver that is older than pynvml. Under WSL, some give garbled text.
+    except (library.NVMLError, library.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None
 
 
 def _ask(quantity: str, index: int, *arguments: object) -> Any:
     handle = _call("nvmlDeviceGetHandleByIndex", index)
-    return None if handle is None else _call(f"nvmlDeviceGet{quantity}", handle, *arguments)
+    answer = None if handle is None else _call(f"nvmlDeviceGet{quantity}", handle, *arguments)
+    if answer is None and quantity in _SUCCESSORS:
+        return _ask(_SUCCESSORS[quantity], index, *arguments)
+    return answer
+
+
+def _memory(index: int) -> Any:
+    """The first version counts what the driver reserves as used, and nvidia-smi does not."""
+    return _ask("MemoryInfo", index, _library().nvmlMemory_v2) or _ask("MemoryInfo", index)
 
 
 def _thousandth(value: int | None) -> float | None:
