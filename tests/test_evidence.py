@@ -92,6 +92,21 @@ vllm:generation_tokens_total many
     assert reading_of(blocks) == {"kv_used": 0.25}
 
 
+def test_sglangs_requests_count_once_however_many_ranks_and_priorities_list_them():
+    page = """
+sglang:num_running_reqs{dp_rank="0",tp_rank="0",priority=""} 5
+sglang:num_running_reqs{dp_rank="0",tp_rank="0",priority="1"} 2
+sglang:num_running_reqs{dp_rank="0",tp_rank="0",priority="2"} 3
+sglang:num_running_reqs{dp_rank="1",tp_rank="2",priority=""} 4
+sglang:num_queue_reqs{pp_rank="0",tp_rank="0"} 7
+sglang:num_queue_reqs{pp_rank="0",tp_rank="1"} 7
+sglang:num_queue_reqs{pp_rank="1",tp_rank="0"} 7
+sglang:num_requests_total{priority="1"} 10
+sglang:num_requests_total{priority="2"} 20
+"""
+    assert reading_of(page) == {"running": 9, "waiting": 7, "requests": 30}
+
+
 def test_counters_count_from_the_start_of_the_cell_and_repeats_add_up():
     run = [
         ServerReading(moment="before", input_tokens=100, drafted_tokens=10, accepted_tokens=10),

@@ -13,6 +13,8 @@ _FIELDS = {name: field for engine in ENGINES.values() for name, field in engine.
 _STARTED = "process_start_time_seconds"
 NAMES = (*_FIELDS, _STARTED)
 _SHARES = ("kv_used", "acceptance")
+# SGLang can list one scheduler's requests again for each of its GPUs, and for each priority.
+_REPEATING_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "priority")
 # Most servers write this page on the thread that streams their tokens.
 _MOST_OF_ITS_TIME = 0.005
 _SHORTEST_PERIOD_S, _LONGEST_PERIOD_S = 1.0, 10.0
@@ -40,7 +42,7 @@ class ServerMetrics:
 
 def to_reading(series: list[Series], moment: Moment) -> ServerReading | None:
     values: dict[str, list[float]] = defaultdict(list)
-    for each in series:
+    for each in _once_each(series):
         values[_FIELDS.get(each.name, _STARTED)].append(each.value)
     started = values.pop(_STARTED, [None])[0]
     fields = {name: (fmean if name in _SHARES else sum)(own) for name, own in values.items()}
@@ -50,3 +52,12 @@ def to_reading(series: list[Series], moment: Moment) -> ServerReading | None:
     if not fields:
         return None
     return ServerReading(at_us=0, moment=moment, process_started=started, **fields)
+
+
+def _once_each(series: list[Series]) -> list[Series]:
+    """Of those that repeat one another, the largest, which is the total."""
+    kept = {}
+    for each in sorted(series, key=lambda each: each.value):
+        ignored = _REPEATING_LABELS if "tp_rank" in each.labels else ()
+        kept[each.name, frozenset(p for p in each.labels.items() if p[0] not in ignored)] = each
+    return list(kept.values())
