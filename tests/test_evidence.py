@@ -128,6 +128,13 @@ def test_counters_count_from_the_start_of_the_cell_and_repeats_add_up():
     assert server_figures([run[:-1]]).input_tokens is None
 
 
+def test_llama_cpps_hit_share_comes_from_its_two_counts_of_prompt_tokens():
+    page = "llamacpp:prompt_tokens_total {}\nllamacpp:prompt_tokens_cached_total {}"
+    before = to_reading(series_in(page.format(10, 5), NAMES), "before")
+    after = to_reading(series_in(page.format(40, 95), NAMES), "after")
+    assert server_figures([[before, after]]).prefix_hit_share == 0.75
+
+
 def test_facts_in_a_real_vllm_log(serve):
     record = facts_in((CAPTURES / "vllm-0.32.0/start.log").read_text(), "vllm", serve())
     assert record.effective == {
@@ -143,12 +150,15 @@ INFO [cuda.py:506] Using FLASH_ATTN attention backend out of potential backends:
 INFO [compressed_tensors_wNa16.py:138] Using MarlinLinearKernel for CompressedTensorsWNA16
 INFO [compressed_tensors_wNa16.py:138] Using MarlinLinearKernel for CompressedTensorsWNA16
 INFO [cuda.py:446] Using AttentionBackendEnum.TRITON_ATTN backend.
+INFO [fp8.py:418] Using DEEPGEMM Fp8 MoE backend out of potential backends: ['DEEPGEMM', 'TRITON'].
+INFO [mxfp4.py:499] Using 'MARLIN' Mxfp4 MoE backend.
 INFO [core.py:133] Initializing a V1 LLM engine (v0.32.0) with config: device_config=None, seed=0
 INFO [core.py:397] init engine (profile, create kv cache, warmup model) took 80.10 s (compilation: 41.25 s)
 """  # noqa: E501
     record = facts_in(log, "vllm", serve())
     kernels = ["FLASH_ATTN attention backend", "MarlinLinearKernel for CompressedTensorsWNA16"]
-    assert record.kernels == [*kernels, "AttentionBackendEnum.TRITON_ATTN"]
+    experts = ["DEEPGEMM Fp8 MoE backend", "'MARLIN' Mxfp4 MoE backend"]
+    assert record.kernels == [*kernels, "AttentionBackendEnum.TRITON_ATTN", *experts]
     assert (record.compile_s, record.effective) == (41.25, {})
 
     log = "timings (s): load_weight=9, cuda_graph={prefill=3.50, decode=4.00}, tokenizer_e2e=35.36"

@@ -60,6 +60,7 @@ class LlamaCpp(Engine):
         "llamacpp:requests_processing": "running",
         "llamacpp:requests_deferred": "waiting",
         "llamacpp:prompt_tokens_total": "computed_tokens",
+        "llamacpp:prompt_tokens_cached_total": "cached_tokens",
         "llamacpp:tokens_predicted_total": "output_tokens",
         "llamacpp:spec_decode_num_draft_tokens_total": "drafted_tokens",
         "llamacpp:spec_decode_num_accepted_tokens_total": "accepted_tokens",

@@ -75,8 +75,8 @@ class Vllm(Engine):
         "max_batched_tokens": r"Chunked prefill is enabled with max_num_batched_tokens=(\d+)",
         "kv_cache_tokens": r"KV cache size: ([\d,]+) tokens",
         "kernels": (
-            r"\] (?:Using|Selected) "
-            r"(\w+ attention backend|AttentionBackendEnum\.\w+|\w+Kernel for [\w-]+)"
+            r"\] (?:Using|Selected) (\w+ attention backend|AttentionBackendEnum\.\w+"
+            r"|\w+Kernel for [\w-]+|[\w' ]+? MoE backend)"
         ),
         "compile_s": r"\(compilation: ([\d.]+) s",
     }

@@ -49,12 +49,17 @@ def server_figures(repeats: list[list[Reading]]) -> ServerFigures | None:
     # The gauge stands at 0 without speculation, and until its first update.
     of_late = [each.acceptance for each in during if each.acceptance]
     acceptance = _share(gained["accepted_tokens"], gained["drafted_tokens"])
+    cached, computed = gained["cached_tokens"], gained["computed_tokens"]
+    # llama.cpp counts the two parts of the prompts, and not the whole.
+    prompt_tokens = gained["input_tokens"] or (
+        None if computed is None else computed + (cached or 0)
+    )
     return ServerFigures(
         running=level_of([each.running for each in during]),
         waiting=level_of([each.waiting for each in during]),
         kv_used=level_of([each.kv_used for each in during]),
         **gained,
-        prefix_hit_share=_share(gained["cached_tokens"], gained["input_tokens"]),
+        prefix_hit_share=_share(cached, prompt_tokens),
         speculation_acceptance=fmean(of_late) if of_late and acceptance is None else acceptance,
         one_process=one_process,
     )
