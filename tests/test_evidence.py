@@ -44,7 +44,7 @@ def facts_in(log, engine, server):
 def test_each_real_engine_is_recognised_by_its_list_of_models(path):
     cards = json.loads(path.read_text())["data"]
     assert path.parent.name.startswith(f"{recognise(cards).name}-")
-    assert sum(engine.wrote(cards[0]) for engine in ENGINES.values()) == 1
+    assert sum(engine.recognises(cards[0]) for engine in ENGINES.values()) == 1
 
 
 @pytest.mark.parametrize("card", [{}, {"owned_by": "openai"}, {"metadata": 3, "status": "ready"}])

@@ -75,6 +75,10 @@ def stands_out(ratio: Ratio, among: int) -> bool:
     return abs(math.log(ratio.value)) > widening * math.log(ratio.interval[1] / ratio.value)
 
 
+def quotient(amount: float | None, divisor: float | None) -> float | None:
+    return amount / divisor if divisor and amount is not None else None
+
+
 def lot_of(number: Number) -> Number:
     """A fixed draw from [0, 1) for each whole number, even over any run or stride of them."""
     return number * _GOLDEN_SECTION % 1

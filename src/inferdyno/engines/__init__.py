@@ -24,5 +24,5 @@ UNKNOWN = ENGINES[Custom.name]
 
 
 def recognise(cards: list[ModelCard]) -> Engine:
-    known = (engine for engine in ENGINES.values() for card in cards if engine.wrote(card))
+    known = (engine for engine in ENGINES.values() for card in cards if engine.recognises(card))
     return next(known, UNKNOWN)

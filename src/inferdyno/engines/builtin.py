@@ -59,7 +59,7 @@ class Builtin(Engine):
         "inferdyno:accepted_tokens_total": "accepted_tokens",
     }
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "inferdyno"
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:

@@ -23,7 +23,7 @@ class Custom(Engine):
     dialect = GUESSES[0]
     health_path = "v1/models"
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return False
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:

@@ -46,7 +46,7 @@ class LiteRtLm(Engine):
     }
     health_path = "v1/models"
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "litert-lm"
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:

@@ -66,7 +66,7 @@ class LlamaCpp(Engine):
         "llamacpp:spec_decode_num_accepted_tokens_total": "accepted_tokens",
     }
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "llamacpp"
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:

@@ -44,7 +44,7 @@ class LlamaCppPython(Engine):
     log_facts = LIBRARY_FACTS
     page_facts = {"openapi.json": {"version": "info.version"}}
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "me" and "permissions" in card
 
     def launch(self, deployment: Deployment, site: Site) -> Launch:

@@ -49,7 +49,7 @@ class MistralRs(Engine):
         "mistralrs_speculative_draft_tokens_accepted_total": "accepted_tokens",
     }
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "local" and card["id"] == "default"
 
     def launch(self, deployment: Deployment, site: Site) -> Launch:

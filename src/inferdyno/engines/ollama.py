@@ -55,7 +55,7 @@ class Ollama(Engine):
         "api/ps": {"revision": "models.0.digest"},
     }
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "library" and ":" in card["id"]
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:

@@ -110,7 +110,9 @@ class Engine(Protocol):
 
     def launch(self, deployment: Deployment, site: Site) -> Launch: ...
 
-    def wrote(self, card: ModelCard) -> bool: ...
+    def recognises(self, card: ModelCard) -> bool:
+        """As one that this engine lists."""
+        ...
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:
         """Combinations that it cannot honour, beyond what `settings` and `models` rule out."""

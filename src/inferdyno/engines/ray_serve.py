@@ -47,7 +47,7 @@ class RayServe(Vllm):
     # Its processes report every second when launched here, and every ten by default.
     metrics_lag_s = (2.5, 12.0)
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         metadata = card.get("metadata")
         return isinstance(metadata, dict) and "max_request_context_length" in metadata
 

@@ -90,7 +90,7 @@ class Sglang(Engine):
     }
     latency_histogram = "sglang:e2e_request_latency_seconds"
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "sglang"
 
     def launch(self, deployment: Deployment, site: Site) -> Launch:

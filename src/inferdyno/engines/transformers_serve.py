@@ -43,7 +43,7 @@ class TransformersServe(Engine):
 
     dialect = TRANSFORMERS
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         status = card.get("status")
         return isinstance(status, dict) and "value" in status
 

@@ -98,7 +98,7 @@ class Vllm(Engine):
     }
     latency_histogram = "vllm:e2e_request_latency_seconds"
 
-    def wrote(self, card: ModelCard) -> bool:
+    def recognises(self, card: ModelCard) -> bool:
         return card.get("owned_by") == "vllm"
 
     def objections(self, deployment: Deployment) -> Iterator[Objection]:

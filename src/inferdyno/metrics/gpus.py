@@ -5,7 +5,7 @@ from statistics import fmean
 
 import msgspec
 
-from inferdyno.metrics.server import Level, level_of
+from inferdyno.metrics.server import Gauge, gauge_of
 from inferdyno.metrics.summary import Summary
 from inferdyno.records import GpuReading, Reading
 from inferdyno.spec import Deployment
@@ -21,8 +21,8 @@ class GpuFigures(msgspec.Struct, frozen=True, kw_only=True):
     readings: int
     # It worked for some of the time in which requests were in flight, and not just once.
     busy: bool
-    utilization: Level | None
-    memory_mib: Level | None
+    utilization: Gauge | None
+    memory_mib: Gauge | None
     power_w: float | None
     # For each reason, the share of readings at which it held the clock down.
     throttled: dict[str, float] | None
@@ -69,13 +69,13 @@ def _of_one(index: int, runs: list[list[GpuReading]], occupied: float) -> GpuFig
     counts = Counter(reason for held in reasons for reason in held)
     seen = [each for each in everything if each.other_processes is not None]
     others_mib = [each.other_memory_mib for each in seen]
-    utilization = level_of([each.utilization for each in during])
+    utilization = gauge_of([each.utilization for each in during])
     return GpuFigures(
         index=index,
         readings=len(during),
         busy=utilization is not None and utilization.mean > _BUSY_UTILIZATION * occupied,
         utilization=utilization,
-        memory_mib=level_of([each.memory_mib for each in during]),
+        memory_mib=gauge_of([each.memory_mib for each in during]),
         power_w=_mean_power_w(runs, during),
         throttled={name: n / len(reasons) for name, n in counts.items()} if reasons else None,
         other_processes=max((each.other_processes or 0 for each in seen), default=None),

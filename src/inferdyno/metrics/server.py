@@ -6,6 +6,7 @@ from statistics import fmean
 import msgspec
 
 from inferdyno.records import Reading, ServerReading
+from inferdyno.stats import quotient
 
 _COUNTERS = (
     "requests", "input_tokens", "computed_tokens", "cached_tokens", "output_tokens", "preemptions",
@@ -13,7 +14,7 @@ _COUNTERS = (
 )  # fmt: skip
 
 
-class Level(msgspec.Struct, frozen=True):
+class Gauge(msgspec.Struct, frozen=True):
     mean: float
     peak: float
 
@@ -21,9 +22,9 @@ class Level(msgspec.Struct, frozen=True):
 class ServerFigures(msgspec.Struct, frozen=True, kw_only=True):
     """None for what the engine does not publish, or what no reading caught."""
 
-    running: Level | None
-    waiting: Level | None
-    kv_used: Level | None
+    running: Gauge | None
+    waiting: Gauge | None
+    kv_used: Gauge | None
     # What each counter gained.
     requests: int | None = None
     input_tokens: int | None = None
@@ -48,18 +49,18 @@ def server_figures(repeats: list[list[Reading]]) -> ServerFigures | None:
     gained = {name: _gained(runs, name) if one_process else None for name in _COUNTERS}
     # The gauge stands at 0 without speculation, and until its first update.
     of_late = [each.acceptance for each in during if each.acceptance]
-    acceptance = _share(gained["accepted_tokens"], gained["drafted_tokens"])
+    acceptance = quotient(gained["accepted_tokens"], gained["drafted_tokens"])
     cached, computed = gained["cached_tokens"], gained["computed_tokens"]
     # llama.cpp counts the two parts of the prompts, and not the whole.
     prompt_tokens = gained["input_tokens"] or (
         None if computed is None else computed + (cached or 0)
     )
     return ServerFigures(
-        running=level_of([each.running for each in during]),
-        waiting=level_of([each.waiting for each in during]),
-        kv_used=level_of([each.kv_used for each in during]),
+        running=gauge_of([each.running for each in during]),
+        waiting=gauge_of([each.waiting for each in during]),
+        kv_used=gauge_of([each.kv_used for each in during]),
         **gained,
-        prefix_hit_share=_share(cached, prompt_tokens),
+        prefix_hit_share=quotient(cached, prompt_tokens),
         speculation_acceptance=fmean(of_late) if of_late and acceptance is None else acceptance,
         one_process=one_process,
     )
@@ -83,10 +84,6 @@ def _gained(runs: list[list[ServerReading]], name: str) -> int | None:
     return round(total)
 
 
-def level_of(values: list[float | None]) -> Level | None:
+def gauge_of(values: list[float | None]) -> Gauge | None:
     known = [value for value in values if value is not None]
-    return Level(fmean(known), max(known)) if known else None
-
-
-def _share(part: int | None, whole: int | None) -> float | None:
-    return part / whole if whole and part is not None else None
+    return Gauge(fmean(known), max(known)) if known else None

@@ -24,6 +24,7 @@ from inferdyno.stats import (
     describe_ordered,
     in_order,
     means_agree,
+    quotient,
     samples_for_percentile,
 )
 
@@ -126,7 +127,7 @@ def too_few_for(requests: int) -> list[str]:
 def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
     ok, load = samples.ok, cell.load
     seconds = traffic.total_seconds(samples)
-    per_second = partial(_per_second, seconds if ok.any() else 0.0)
+    per_second = partial(quotient, divisor=seconds if ok.any() else 0.0)
 
     def of_successes(values: Values) -> Distribution | None:
         return describe(values[ok])
@@ -239,10 +240,6 @@ def _stream_warnings(samples: Columns) -> list[str]:
     if latency.chunks_an_arrival(samples) > _BUNDLED_CHUNKS_AN_ARRIVAL:
         return ["stream_bundled"]
     return []
-
-
-def _per_second(seconds: float, amount: int | None) -> float | None:
-    return amount / seconds if seconds and amount is not None else None
 
 
 def _total(values: Values) -> int | None:

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 
 from inferdyno.metrics.gpus import GpuFigures
-from inferdyno.metrics.server import Level
+from inferdyno.metrics.server import Gauge
 from inferdyno.records import LaunchRecord, Placement, Weights
 from inferdyno.reporting.blocks import Block, Facts, Line, Lines, Section, without_empty
 from inferdyno.reporting.model import Report
@@ -115,9 +115,9 @@ def cell_facts(result: CellResult) -> Rows:
     rows: dict[str, str | None] = {}
     if server := result.server:
         rows = {
-            "running": _level(server.running, "{:,.1f}"),
-            "queued": _level(server.waiting, "{:,.1f}"),
-            "KV cache in use": _level(server.kv_used, "{:.1%}"),
+            "running": _gauge(server.running, "{:,.1f}"),
+            "queued": _gauge(server.waiting, "{:,.1f}"),
+            "KV cache in use": _gauge(server.kv_used, "{:.1%}"),
             "prefix hits": _shown(server.prefix_hit_share, "{:.0%} of prompt tokens"),
             "preemptions": _shown(server.preemptions, "{:,}"),
             "drafts accepted": _shown(server.speculation_acceptance, "{:.0%}"),
@@ -143,17 +143,17 @@ def _weights(weights: Weights) -> str:
 
 def _gpu(gpu: GpuFigures) -> str:
     parts = (
-        _level(gpu.utilization, "{:.0%}"),
+        _gauge(gpu.utilization, "{:.0%}"),
         gpu.memory_mib and f"{gpu.memory_mib.peak:,.0f} MiB",
         gpu.power_w and f"{number(gpu.power_w)} W",
     )
     return "; ".join(str(part) for part in parts if part)
 
 
-def _level(level: Level | None, form: str) -> str | None:
+def _gauge(gauge: Gauge | None, form: str) -> str | None:
     return (
-        f"{form.format(level.mean)} on average, {form.format(level.peak)} at most"
-        if level
+        f"{form.format(gauge.mean)} on average, {form.format(gauge.peak)} at most"
+        if gauge
         else None
     )
 
