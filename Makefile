@@ -46,6 +46,7 @@ benchmark: .venv/.dev $(PEERS)/vllm-rs $(PEERS)/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/tuning.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/inferdyno run benchmarks/cpu-engine.yaml --out inferdyno-runs/cpu-engine-$(shell date +%s)
 
 # GPU_MODEL may be the model's config.json, where the hub cannot be reached.
