@@ -44,6 +44,14 @@ def whole_number(row: Row, name: str, value: object, most: int) -> int:
     return number
 
 
+def bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_ROW_CHARACTERS:
+            limit = f"{MAX_ROW_CHARACTERS >> 20} MiB"
+            raise InputError(f"{path}:{number}: one line is over the limit of {limit}")
+        yield line
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     try:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from inferdyno.errors import InputError, suggest
-from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, column_name, open_text
+from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, bounded_lines, column_name, open_text
 
 _SEPARATORS = ",;\t|"
 # In a table of one column nothing separates, so a comma in a cell needs no quotes.
@@ -18,7 +18,7 @@ def table_rows(path: Path, key_columns: Collection[str]) -> Iterator[Row]:
     """The header is the first line that names one of `key_columns`."""
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     with open_text(path) as file:
-        lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS), "")
+        lines = bounded_lines(path, file)
         above, separator, names = _find_header(path, lines, key_columns)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         while True:

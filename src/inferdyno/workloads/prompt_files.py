@@ -5,7 +5,7 @@ from pathlib import Path
 
 from inferdyno.errors import InputError
 from inferdyno.readers.json_rows import json_rows
-from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, column_name, open_text
+from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, bounded_lines, column_name, open_text
 from inferdyno.readers.table_rows import table_rows
 from inferdyno.workloads.draft import Draft
 from inferdyno.workloads.prompt_rows import TEXT_COLUMNS, draft_from_row
@@ -54,7 +54,7 @@ def _rows(path: Path) -> Iterator[Row]:
         yield from table_rows(path, (*TEXT_COLUMNS, "messages"))
     elif suffix in _TEXT_SUFFIXES:
         with open_text(path) as file:
-            lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS), "")
+            lines = bounded_lines(path, file)
             yield from (Row(path, n, s) for n, line in enumerate(lines, 1) if (s := line.strip()))
     elif suffix in _JSON_SUFFIXES:
         for row in (rows := json_rows(path)):

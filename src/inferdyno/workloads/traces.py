@@ -104,9 +104,19 @@ def _read_trace(path: Path, _changed_ns: int) -> Trace:
         raise InputError(f"{path}: there is no request in it")
     order = np.argsort(times, kind="stable")
     seconds = np.array(times)[order]
+    if in_table and _may_be_serial_days(seconds):
+        raise InputError(
+            f"{path}: the timestamps could be seconds or a spreadsheet's days; "
+            "save them as dates, or as seconds from 0"
+        )
     ordered = {new: blocks[old] for new, old in enumerate(order.tolist()) if old in blocks}
     lengths_in, lengths_out = np.array(inputs)[order], np.array(outputs)[order]
     return Trace(seconds - seconds[0], lengths_in, lengths_out, ordered, _shared(ordered))
+
+
+def _may_be_serial_days(times: NDArray[np.float64]) -> bool:
+    """A spreadsheet counts days from 1900: these would be at most a month, from 2020 to 2050."""
+    return bool(43_831 < times[0] < 54_789 and times[-1] - times[0] < 31 and (times % 1).any())
 
 
 def _shared(blocks: dict[int, list[int]]) -> dict[int, int]:
