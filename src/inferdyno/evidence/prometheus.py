@@ -52,7 +52,7 @@ def series_in(page: str, names: Collection[str]) -> list[Series]:
     for line in wanted:
         from prometheus_client.parser import text_string_to_metric_families
 
-        with suppress(ValueError, IndexError):
+        with suppress(ValueError, IndexError, OverflowError):
             [family] = text_string_to_metric_families(line)
             found += [Series(each.name, each.labels, each.value) for each in family.samples]
     return [each for each in found if 0 <= each.value < _LARGEST_VALUE]

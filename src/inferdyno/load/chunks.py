@@ -2,9 +2,11 @@
 
 import json
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class _Wire(msgspec.Struct, gc=False):
@@ -52,13 +54,13 @@ class Choice(_Wire):
 
 
 class TokenDetails(_Wire):
-    cached_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    cached_tokens: _Count | None = None
+    reasoning_tokens: _Count | None = None
 
 
 class Usage(_Wire):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
     prompt_tokens_details: TokenDetails | None = None
     completion_tokens_details: TokenDetails | None = None
 

@@ -264,7 +264,7 @@ class Reply:
             self._text.append(text)
 
     def _on_finish(self, reason: str) -> None:
-        self._finish_reason = reason[:40]
+        self._finish_reason = reason
         self._finished_us = self.at_us
         if reason.lower() not in _NORMAL_FINISHES:
             self._fail("stream_error", f"the server ended the answer with reason '{reason}'")
@@ -285,7 +285,9 @@ class Reply:
         sample.turn, sample.part = request.turn, request.part
         sample.expected_tokens, sample.shared_tokens = request.input_tokens, request.shared_tokens
         sample.finished_us = self._finished_us
-        sample.finish_reason = self._finish_reason
+        sample.finish_reason = reason = self._finish_reason
+        if reason and reason not in _NORMAL_FINISHES:
+            sample.finish_reason = self._storable(reason)[:40]
         estimated = self._count_tokens(sample)
         if self._streamed and self.chunks:
             self._time_tokens(sample)
@@ -299,18 +301,20 @@ class Reply:
         sample.truncated = at_limit and not (request.fixed_length or self.error)
         if self.error:
             sample.error = self.error
-            # Redact before cutting, or the cut could leave half a key behind.
-            message = self._reading.redact(self._message or "")
-            if request.private:
-                opening = message[: 2 * _MAX_MESSAGE_CHARACTERS]
-                message = without_quotes_from(request.private().decode(), opening)
-            sample.message = " ".join(message.split())[:_MAX_MESSAGE_CHARACTERS]
+            sample.message = self._storable(self._message or "")
         elif estimated:
             sample.warnings += ("tokens_estimated",)
         # Some servers count an end token on top of the limit.
         elif sample.output_tokens > request.max_output_tokens + 1:
             sample.warnings += ("long_output",)
         return sample
+
+    def _storable(self, said: str) -> str:
+        # Redact before cutting, or the cut could leave half a key behind.
+        said = self._reading.redact(said.encode(errors="replace").decode())
+        if private := self.request.private:
+            said = without_quotes_from(private().decode(), said[: 2 * _MAX_MESSAGE_CHARACTERS])
+        return " ".join(said.split())[:_MAX_MESSAGE_CHARACTERS]
 
     def next_turn(self, sample: Sample) -> Request | None:
         """A failure ends its conversation. Reasoning is not sent back, as clients do not."""
