@@ -13,6 +13,7 @@ from inferdyno.errors import InputError
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 16 * MAX_BYTES
 MAX_DEPTH = 32
 _TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
 
@@ -77,7 +78,7 @@ def read_yaml(path: Path) -> Node:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
-        loader = yaml.SafeLoader(data)
+        loader = _Loader(data)
         root = loader.get_single_node()
         return Node(None) if root is None else _Builder(loader).build(root, 1, 0)
     except yaml.MarkedYAMLError as error:
@@ -93,10 +94,28 @@ def read_yaml(path: Path) -> Node:
         raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH}") from None
 
 
+class _Loader(yaml.SafeLoader):
+    """Parsing is the slow part, so it stops at the limit and not at the end of the file."""
+
+    _scalars = 0
+
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        self._scalars += 1
+        if self._scalars > 2 * MAX_VALUES:  # Each value may have a key.
+            raise _error(node, f"more than {MAX_VALUES:,} values")
+        try:
+            # JSON writes an emoji as two escapes, which PyYAML leaves apart.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            raise _error(node, "the text holds half a character") from None
+        return node
+
+
 class _Builder:
     def __init__(self, loader: yaml.SafeLoader) -> None:
         self._loader = loader
-        self._values = 0
+        self._values = self._characters = 0
 
     def build(self, node: yaml.Node, line: int, depth: int) -> Node:
         self._values += 1
@@ -108,6 +127,9 @@ class _Builder:
             return Node(self._mapping(node, depth), line)
         if isinstance(node, yaml.SequenceNode):
             return Node([self.build(n, n.start_mark.line + 1, depth + 1) for n in node.value], line)
+        self._characters += len(node.value)
+        if self._characters > MAX_CHARACTERS:
+            raise _error(node, f"more than {MAX_CHARACTERS >> 20} MiB, with aliases expanded")
         try:
             typed = node.tag in _TYPED_TAGS
             value = self._loader.construct_object(node) if typed else node.value
