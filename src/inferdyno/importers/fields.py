@@ -63,9 +63,12 @@ class Fields:
 
     def numbers(self, path: str) -> Values:
         try:
-            return np.array(self.raw(path) or (), np.float64).reshape(-1)
+            numbers = np.array(self.raw(path) or (), np.float64).reshape(-1)
         except (TypeError, ValueError, OverflowError):
             raise self.row.error(f"{path} must be a list of numbers") from None
+        if (abs(numbers) > _LARGEST).any():
+            raise self.row.error(f"{path} holds a number that is out of range")
+        return numbers
 
     def percentiles(
         self, paths_of: Callable[[str], Sequence[str]], factor: float = 1
