@@ -1,6 +1,6 @@
 """One real server, measured in turns by inferdyno and by `vllm bench serve`.
 
-    python benchmarks/against_vllm_bench.py URL MODEL VLLM_PROGRAM
+python benchmarks/against_vllm_bench.py URL MODEL VLLM_PROGRAM
 """
 
 import json

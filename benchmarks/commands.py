@@ -27,9 +27,13 @@ def jobs(size, url):
     """For each command: what it works on, its arguments, and the function's other arguments."""
     rng, at = random.Random(size), Path(str(size))
     ladder = {users: 60 * users for users in (1, 4, 16, 64)}
-    entrants = {f"d{n}": deployment(ladder, 1 + n, noise=0.2, tokens=96, waves=10) for n in range(5 * size)}
+    entrants = {
+        f"d{n}": deployment(ladder, 1 + n, noise=0.2, tokens=96, waves=10) for n in range(5 * size)
+    }
     write_run(at / "run", entrants, {"ttft_p95": 2.0})
-    rows = [f"d{n // 5},512,128,{2 ** (n % 5)},{rng.uniform(50, 900):.1f}" for n in range(100 * size)]
+    rows = [
+        f"d{n // 5},512,128,{2 ** (n % 5)},{rng.uniform(50, 900):.1f}" for n in range(100 * size)
+    ]
     heading = "deployment,input_tokens,output_tokens,concurrency,output_tokens_per_s"
     (at / "table.csv").write_text("\n".join([heading, *rows]))
     items = [f"Repeat {n},{n if n % 7 else 0}" for n in range(1, 500 * size + 1)]

@@ -13,7 +13,7 @@ import psutil
 
 from inferdyno.engines import ENGINES
 from inferdyno.engines.protocol import Site
-from inferdyno.load.reply import Reading, Reply
+from inferdyno.load.reply import Reply, ReplyOptions
 from inferdyno.load.request import Request
 from inferdyno.metrics.columns import to_columns
 from inferdyno.metrics.summary import summarize
@@ -106,7 +106,9 @@ def replay(arrivals, fixed_tokens=None, ending="close", **reading):
     """The sample for (microseconds, bytes) pairs, as the transport would take it."""
     reply, at_us = (
         Reply(
-            Request(0, b"", "", 9, fixed_tokens or 10**6, bool(fixed_tokens)), 0, Reading(**reading)
+            Request(0, b"", "", 9, fixed_tokens or 10**6, bool(fixed_tokens)),
+            0,
+            ReplyOptions(**reading),
         ),
         0,
     )

@@ -17,7 +17,7 @@ from inferdyno.load import clock, loop, poller, skimmer
 from inferdyno.load.clock import monotonic_us
 from inferdyno.load.connection import Dialer
 from inferdyno.load.pacers import slot_openings
-from inferdyno.load.reply import Reading
+from inferdyno.load.reply import ReplyOptions
 from inferdyno.load.request import Request
 from inferdyno.load.route import route_to
 from inferdyno.load.sender import Schedule
@@ -32,7 +32,7 @@ def run_in_process(server, slots, count, tokens, fixed=True):
     message = route.request_head("completions") + b"%d\r\n\r\n%s" % (len(body), body)
     requests = (Request(n, message, "", 2, tokens, fixed) for n in range(count))
     schedule = Schedule(slot_openings(Load(concurrency=slots)), closed=True)
-    running, samples = loop.LoadLoop(Dialer(route), Reading(), requests, schedule, 30), []
+    running, samples = loop.LoadLoop(Dialer(route), ReplyOptions(), requests, schedule, 30), []
     control, writer = os.pipe()
     running.prepare()
     record = running.run(monotonic_us(), samples.extend, control, lambda: None)

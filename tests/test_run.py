@@ -105,9 +105,20 @@ def test_an_exception_ends_even_an_engine_that_ignores_sigterm(engines, monkeypa
     assert engines.processes() == []
 
 
-def test_after_kill_9_running_again_tidies_up_and_resumes(engines):
+def test_after_kill_9_its_guard_ends_the_engine(engines):
+    process = start_and_wait_for(2, engines.study({"a": engines.deployment(ttft_s=0.2)}))
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not engines.processes() and not list(Path("run").glob(".running*")))
+    assert not inferdyno.verify("run").ok
+
+
+def test_after_kill_9_of_the_guard_too_running_again_tidies_up_and_resumes(engines):
     study = engines.study({"a": engines.deployment(ttft_s=0.2)})
     process = start_and_wait_for(10, study)
+    children = psutil.Process(process.pid).children()
+    [guard] = [each for each in children if process_tree.GUARD_NAME in each.cmdline()]
+    guard.kill()
     process.kill()
     process.communicate()
     assert engines.processes()

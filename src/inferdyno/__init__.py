@@ -59,8 +59,8 @@ __all__ = [
     "Price", "Quality", "Report", "Settings", "Shape", "SharedPrefix", "Shortlist", "Speculation",
     "Spread", "Status", "Study", "Sweep", "Target", "Task", "Tuned", "Tuning", "Verification",
     "Workload", "answers", "autoscale", "bench", "cleanup", "compare", "evaluate", "import_runs",
-    "load_study", "plan", "price_list", "render", "report", "run", "save_report", "score", "study_schema", "suites",
-    "tune", "verify",
+    "load_study", "plan", "price_list", "render", "report", "run", "save_report", "score",
+    "study_schema", "suites", "tune", "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that `--help` and the load workers start quickly. The rest is in spec.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from inferdyno.load.clock import KERNEL_STAMPS, Clock, monotonic_us
 from inferdyno.load.connection import Dialer
 from inferdyno.load.poller import READ, open_poller
-from inferdyno.load.reply import Reading
+from inferdyno.load.reply import ReplyOptions
 from inferdyno.load.request import Request
 from inferdyno.load.sender import Schedule, Sender
 from inferdyno.load.skimmer import MOST_READS_A_SECOND
@@ -32,7 +32,7 @@ class LoadLoop:
     def __init__(
         self,
         dialer: Dialer,
-        reading: Reading,
+        reading: ReplyOptions,
         requests: Iterator[Request],
         schedule: Schedule,
         idle_timeout_s: float,

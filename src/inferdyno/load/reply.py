@@ -32,7 +32,7 @@ _NO_CHUNK = Chunk()
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReplyOptions:
     """How replies are read. The same for every request of a cell."""
 
     redact: Callable[[str], str] = str
@@ -54,7 +54,7 @@ class Reply:
         "settled_us",
     )  # fmt: skip
 
-    def __init__(self, request: Request, sent_us: int, reading: Reading) -> None:
+    def __init__(self, request: Request, sent_us: int, reading: ReplyOptions) -> None:
         self.request = request
         self.sent_us = self.at_us = sent_us
         self.bytes_read = 0

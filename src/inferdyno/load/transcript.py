@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from inferdyno.load.chunks import Choice, Delta, Function
-from inferdyno.load.reply import Reading, Reply
+from inferdyno.load.reply import Reply, ReplyOptions
 from inferdyno.load.request import Request
 from inferdyno.records import Sample, ToolCall, Transcript
 
@@ -19,7 +19,7 @@ _LEAST_SHARE_OF_TOKENS = 0.8
 class TranscribedReply(Reply):
     __slots__ = ("_calls", "_content", "_ids", "_reasoning", "_said")
 
-    def __init__(self, request: Request, sent_us: int, reading: Reading) -> None:
+    def __init__(self, request: Request, sent_us: int, reading: ReplyOptions) -> None:
         super().__init__(request, sent_us, reading)
         self._content: list[str] = []
         self._reasoning: list[str] = []

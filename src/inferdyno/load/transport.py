@@ -9,7 +9,7 @@ from inferdyno.load.clock import Clock, monotonic_us
 from inferdyno.load.connection import READ_BYTES, Connection, Dialer, Resend
 from inferdyno.load.poller import WRITE, Poller
 from inferdyno.load.pool import Pool
-from inferdyno.load.reply import Reading, Reply
+from inferdyno.load.reply import Reply, ReplyOptions
 from inferdyno.load.request import Request
 from inferdyno.load.skimmer import Skimmer
 from inferdyno.load.transcript import TranscribedReply
@@ -33,7 +33,7 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOB
 class Transport:
     """Each request given to `send` ends in exactly one call of `on_sample`."""
 
-    def __init__(self, dialer: Dialer, poller: Poller, clock: Clock, reading: Reading) -> None:
+    def __init__(self, dialer: Dialer, poller: Poller, clock: Clock, reading: ReplyOptions) -> None:
         self.pool = Pool(dialer, poller)
         self.skimmer = Skimmer()
         self.reads = 0

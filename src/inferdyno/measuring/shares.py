@@ -9,7 +9,7 @@ import msgspec
 
 from inferdyno.engines.dialect import PATHS
 from inferdyno.load import pacers
-from inferdyno.load.reply import Reading
+from inferdyno.load.reply import ReplyOptions
 from inferdyno.load.request import Request
 from inferdyno.load.sender import Schedule
 from inferdyno.measuring.messages import Job, Questions
@@ -39,10 +39,10 @@ def schedule_of(job: Job) -> Schedule:
     return Schedule(due[mine], False, max_in_flight=cap, think_us=think_us)
 
 
-def reading_of(job: Job) -> Reading:
+def reading_of(job: Job) -> ReplyOptions:
     endpoint = job.endpoint
     tokenizer = None if endpoint.sends_usage else endpoint.tokenizer
-    return Reading(
+    return ReplyOptions(
         redact=Redactor(endpoint.secrets),
         keep_text=not endpoint.sends_usage,
         count_tokens=token_counter(tokenizer) if tokenizer else None,

@@ -1,12 +1,13 @@
 """A report as a file."""
 
+import errno
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from inferdyno.errors import InputError
+from inferdyno.errors import InferdynoError, InputError
 from inferdyno.reporting.document import whole
 from inferdyno.reporting.forms.markdown import to_markdown
 from inferdyno.reporting.forms.page import to_page
@@ -46,4 +47,5 @@ def save_report(report: Report, path: str | Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+        kind = InferdynoError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"cannot write {path}: {error.strerror}") from None

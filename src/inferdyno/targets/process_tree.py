@@ -3,10 +3,12 @@
 import os
 import secrets
 import shutil
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,6 +18,7 @@ from inferdyno.store.manifest import write_atomically
 
 TOKEN_VARIABLE = "INFERDYNO_LAUNCH"
 SCRATCH_PREFIX = "inferdyno-"
+GUARD_NAME = "inferdyno-guard"
 # For the children that an engine leaves, and for what has been killed to be gone.
 _GRACE_S = 10.0
 # Set by a second Ctrl-C: the user will not wait for a graceful end.
@@ -43,12 +46,33 @@ class Marker(msgspec.Struct):
         write_atomically(self.path_in(folder), msgspec.json.encode(self))
 
 
-def stop_leftovers(folder: Path) -> None:
+@contextmanager
+def guarded(folder: Path, marker: Marker) -> Iterator[None]:
+    """If this process is killed, a shell that waits on its pipe ends the launch in its place."""
+    stop = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as m;"
+        " m.stop_leftovers(m.Path(sys.argv[1]), sys.argv[2])"
+    )
+    command = [sys.executable, "-P", "-c", stop, str(folder.absolute()), marker.token]
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _; exec "$@"', GUARD_NAME, *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as guard:
+        try:
+            yield
+        finally:
+            guard.kill()
+
+
+def stop_leftovers(folder: Path, token: str = "*") -> None:
     """End what a killed run left behind."""
-    for path in list(folder.glob(".running-*.json")):
+    for path in list(folder.glob(f".running-{token}.json")):
         try:
             marker = msgspec.json.decode(path.read_bytes(), type=Marker)
-        except msgspec.MsgspecError:
+        except (msgspec.MsgspecError, FileNotFoundError):
             continue
         if marker.folder_inode != folder.stat().st_ino:
             continue

@@ -17,7 +17,7 @@ from inferdyno.errors import DeploymentError
 from inferdyno.load.route import is_loopback
 from inferdyno.redaction import Redactor
 from inferdyno.store.files import AppendedFile
-from inferdyno.targets.process_tree import TOKEN_VARIABLE, Marker, members_of, stop_tree
+from inferdyno.targets.process_tree import TOKEN_VARIABLE, Marker, guarded, members_of, stop_tree
 
 _TAIL_LINES = 20
 _LONGEST_LINE_BYTES = 2**20
@@ -98,31 +98,32 @@ class LocalHost:
     ) -> Iterator[LocalProcess]:
         marker, running = Marker(scratch=str(self.scratch), shutdown_s=shutdown_s), None
         marker.save(self.folder)
-        try:
-            env = os.environ | {"PYTHONUNBUFFERED": "1"} | env | {TOKEN_VARIABLE: marker.token}
+        with guarded(self.folder, marker):
             try:
-                process = subprocess.Popen(
-                    command,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-            except (OSError, ValueError) as error:
-                raise DeploymentError(self.redact(f"it cannot be run: {error}")) from None
-            marker.pid = process.pid
-            running = LocalProcess(process, marker, self.log, self.redact)
-            with suppress(psutil.Error):
-                marker.started = psutil.Process(process.pid).create_time()
-            marker.save(self.folder)
-            yield running
-        finally:
-            alive = running and running.status() is None
-            cleanly = stop_tree(self.folder, marker)
-            if running:
-                running.stopped_cleanly = cleanly if alive else None
-                running.status(1)
+                env = os.environ | {"PYTHONUNBUFFERED": "1"} | env | {TOKEN_VARIABLE: marker.token}
+                try:
+                    process = subprocess.Popen(
+                        command,
+                        env=env,
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.PIPE,
+                        stderr=subprocess.STDOUT,
+                        start_new_session=True,
+                    )
+                except (OSError, ValueError) as error:
+                    raise DeploymentError(self.redact(f"it cannot be run: {error}")) from None
+                marker.pid = process.pid
+                running = LocalProcess(process, marker, self.log, self.redact)
+                with suppress(psutil.Error):
+                    marker.started = psutil.Process(process.pid).create_time()
+                marker.save(self.folder)
+                yield running
+            finally:
+                alive = running and running.status() is None
+                cleanly = stop_tree(self.folder, marker)
+                if running:
+                    running.stopped_cleanly = cleanly if alive else None
+                    running.status(1)
 
     def run(
         self,

@@ -18,9 +18,9 @@ from inferdyno.targets import container as containers
 from inferdyno.targets.cluster import placement, pods, status, tenancy
 from inferdyno.targets.cluster.kubectl import Kubectl, Object
 from inferdyno.targets.cluster.outpost import furnish
+from inferdyno.targets.cluster.resource import Resource
 from inferdyno.targets.cluster.tunnel import Tunnel
 from inferdyno.targets.cluster.watch import Watch
-from inferdyno.targets.cluster.workload import Workload
 from inferdyno.targets.container import METRICS_PORT, PORT, Container, container_for
 from inferdyno.targets.processes import output_of
 from inferdyno.targets.protocol import Order, Running, Target, Workshop
@@ -33,7 +33,7 @@ _NEWS_S = 2.0
 
 @dataclass(frozen=True)
 class Cluster(Target):
-    workload: Workload
+    workload: Resource
 
     def objections(self, order: Order) -> Iterator[Objection]:
         deployment, target, container = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from inferdyno.engines.protocol import Objection
 from inferdyno.targets.cluster import pods
 from inferdyno.targets.cluster.kubectl import Object
-from inferdyno.targets.cluster.workload import Workload
+from inferdyno.targets.cluster.resource import Resource
 from inferdyno.targets.container import PORT, Container
 from inferdyno.targets.protocol import Order
 
@@ -15,7 +15,7 @@ _PROBE_EVERY_S = 5
 _LATE_PROBES_FORGIVEN = 60
 
 
-class PlainDeployment(Workload):
+class PlainDeployment(Resource):
     kind = "Deployment"
 
     def objections(self, order: Order) -> Iterator[Objection]:

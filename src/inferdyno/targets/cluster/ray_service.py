@@ -10,7 +10,7 @@ from inferdyno.engines.protocol import Objection
 from inferdyno.errors import DeploymentError
 from inferdyno.targets.cluster import pods
 from inferdyno.targets.cluster.kubectl import Object
-from inferdyno.targets.cluster.workload import Workload
+from inferdyno.targets.cluster.resource import Resource
 from inferdyno.targets.container import METRICS_PORT, PORT, Container
 from inferdyno.targets.protocol import Order
 
@@ -21,7 +21,7 @@ _VOLUME_OWNER = {"fsGroup": 100, "fsGroupChangePolicy": "OnRootMismatch"}
 _HEAD_PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": PORT, "metrics": METRICS_PORT}
 
 
-class RayService(Workload):
+class RayService(Resource):
     kind = "RayService"
     service_suffix = "-serve-svc"
     log_command = ("sh", "-c", "cat /tmp/ray/session_latest/logs/worker-*")

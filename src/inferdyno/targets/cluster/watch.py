@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from inferdyno.errors import DeploymentError
 from inferdyno.targets.cluster import pods, status
 from inferdyno.targets.cluster.kubectl import Kubectl, Object
-from inferdyno.targets.cluster.workload import Workload
+from inferdyno.targets.cluster.resource import Resource
 from inferdyno.targets.container import labels_of
 from inferdyno.targets.processes import failure_with_log, output_of
 from inferdyno.targets.protocol import Order, Workshop
@@ -20,7 +20,7 @@ _WARNINGS = "--field-selector=type=Warning"
 
 
 class Watch:
-    def __init__(self, kubectl: Kubectl, order: Order, shop: Workshop, workload: Workload) -> None:
+    def __init__(self, kubectl: Kubectl, order: Order, shop: Workshop, workload: Resource) -> None:
         self.pods: dict[str, Object] = {}
         # When the engine's container was first seen to run, on the monotonic clock.
         self.began: float | None = None

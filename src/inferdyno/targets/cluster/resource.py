@@ -9,7 +9,7 @@ from inferdyno.targets.container import Container
 from inferdyno.targets.protocol import Order
 
 
-class Workload(Protocol):
+class Resource(Protocol):
     kind: str
     # Added to its name, for that of the Service in front of it.
     service_suffix: str = ""
