@@ -7,11 +7,13 @@ import msgspec
 
 from inferdyno.errors import InputError
 from inferdyno.planner.configs import Keys, ModelConfig
-from inferdyno.planner.families import FAMILIES
+from inferdyno.planner.families import FAMILIES, LATENT_MIXTURES, MIXTURES, WHEN_WRAPPED
 from inferdyno.planner.formats import Format, stored_format
 
 _MOST_LAYERS = 1024
 _SLIDING, _GLOBAL = "sliding_attention", "full_attention"
+# The others are those of older compressed-tensors checkpoints, and of MLX.
+_QUANTIZATION = ("quantization_config", "compression_config", "quantization")
 
 
 class Attention(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,7 +78,10 @@ def _read(config: ModelConfig) -> Architecture:
             f"the architecture '{kind!s:.60}' is not understood; these are: {', '.join(FAMILIES)}"
         )
     tied = {k: v for k, v in config.items() if k == "tie_word_embeddings"}
-    keys = Keys(text, FAMILIES[kind] | tied)
+    keys = Keys(
+        text, FAMILIES[kind] | tied | ({} if text is config else WHEN_WRAPPED.get(kind, {}))
+    )
+    _check(kind, keys)
     layers, hidden = keys.size("num_hidden_layers"), keys.size("hidden_size")
     if layers > _MOST_LAYERS:
         raise InputError(f"it has {layers:,} layers, and at most {_MOST_LAYERS:,} are planned for")
@@ -96,9 +101,10 @@ def _read(config: ModelConfig) -> Architecture:
     return Architecture(
         layers=layers,
         hidden=hidden,
-        # Scaled positions reach further than the config says.
-        context=None if _is_scaled(keys) else keys.size("max_position_embeddings", otherwise=0),
-        stored_as=stored_format(config.get("quantization_config") or {}),
+        context=_context(keys),
+        stored_as=stored_format(
+            next((own[k] for k in _QUANTIZATION for own in (config, text) if own.get(k)), {})
+        ),
         attention=tuple(attention.items()),
         dense=dense,
         routed=routed,
@@ -112,9 +118,24 @@ def _read(config: ModelConfig) -> Architecture:
     )
 
 
-def _is_scaled(keys: Keys) -> bool:
+def _check(kind: str, keys: Keys) -> None:
+    if kind in LATENT_MIXTURES:
+        keys.size("kv_lora_rank")
+    if kind in (*MIXTURES, *LATENT_MIXTURES):
+        keys.size("num_experts", "n_routed_experts", "num_local_experts")
+    if 0 < _experts(keys) < keys.size("num_experts_per_tok", "top_k_experts", otherwise=0):
+        raise InputError(f"a token chooses more experts than the {_experts(keys)} that it has")
+    if keys.size("num_kv_shared_layers", otherwise=0) >= keys.size("num_hidden_layers"):
+        raise InputError("its num_kv_shared_layers leaves no layer with a cache to share")
+
+
+def _context(keys: Keys) -> int | None:
+    """Scaled positions reach further than the config says."""
     scaling = keys.get("rope_scaling") or keys.get("rope_parameters") or {}
-    return "factor" in scaling and "original_max_position_embeddings" not in scaling
+    stated = keys.size("max_position_embeddings", otherwise=0)
+    if "factor" in scaling and scaling.get("original_max_position_embeddings", stated) == stated:
+        return None
+    return stated
 
 
 def _sliding_layers(keys: Keys, layers: int) -> list[bool]:

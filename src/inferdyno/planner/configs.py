@@ -1,6 +1,8 @@
 """Finding a model's config.json, and reading its keys."""
 
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,13 @@ from inferdyno.readers.rows import open_text
 ModelConfig = dict[str, Any]
 _MOST_CHARACTERS = 5_000_000
 _LARGEST_SIZE = 10**8
-# Lists of thousands of module names, which say nothing of a model's shape.
-_UNUSED = ("modules_to_not_convert", "ignore", "ignored_layers", "id2label", "label2id")
+# Lists of thousands of module names, and a path on its author's machine. A run stores the rest.
+_UNUSED = (
+    "modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "id2label",
+    "label2id", "_name_or_path",
+)  # fmt: skip
+# NVIDIA's checkpoints may state their quantization only here.
+_MODELOPT = "hf_quant_config.json"
 
 
 def find_config(model: str, revision: str | None = None, download: bool = True) -> ModelConfig:
@@ -22,7 +29,19 @@ def find_config(model: str, revision: str | None = None, download: bool = True) 
     if path.is_dir():
         path /= "config.json"
     elif not (path.exists() or path.suffix == ".json" or model.startswith((".", "/", "~"))):
-        path = _from_the_hub(model, revision, download)
+        path = _from_the_hub(model, "config.json", revision, download)
+        if re.search("fp[48]", model, re.IGNORECASE) and "quantization_config" not in _read(path):
+            with suppress(InputError):
+                _from_the_hub(model, _MODELOPT, revision, download)
+    config = _read(path)
+    if "model_type" not in config:
+        raise InputError(f"{path}: not a model's config.json, since it has no model_type")
+    if path.name == "config.json" and (beside := path.with_name(_MODELOPT)).is_file():
+        return {"quantization_config": _read(beside).get("quantization")} | config
+    return config
+
+
+def _read(path: Path) -> ModelConfig:
     with open_text(path) as file:
         text = file.read(_MOST_CHARACTERS + 1)
     if len(text) > _MOST_CHARACTERS:
@@ -31,9 +50,7 @@ def find_config(model: str, revision: str | None = None, download: bool = True) 
         config = json.loads(text, object_hook=_without_unused, parse_constant=str)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not JSON: {error}") from None
-    if not isinstance(config, dict) or "model_type" not in config:
-        raise InputError(f"{path}: not a model's config.json, since it has no model_type")
-    return config
+    return config if isinstance(config, dict) else {}
 
 
 class Keys:
@@ -62,16 +79,16 @@ def _without_unused(fields: ModelConfig) -> ModelConfig:
     return {name: value for name, value in fields.items() if name not in _UNUSED}
 
 
-def _from_the_hub(model: str, revision: str | None, download: bool) -> Path:
+def _from_the_hub(model: str, file: str, revision: str | None, download: bool) -> Path:
     import huggingface_hub
 
     try:
-        cached = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
+        cached = huggingface_hub.try_to_load_from_cache(model, file, revision=revision)
         if isinstance(cached, str):
             return Path(cached)
         if not download:
             raise InputError(f"{model} has not been downloaded")
-        return Path(huggingface_hub.hf_hub_download(model, "config.json", revision=revision))
+        return Path(huggingface_hub.hf_hub_download(model, file, revision=revision))
     except Exception as error:  # The hub's errors and its HTTP library's share no base.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

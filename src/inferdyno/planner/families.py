@@ -17,6 +17,18 @@ _GEMMA4 = _GEMMA3 | {
     "vocab_size_per_layer_input": 262_144,
 }  # fmt: skip
 
+# A wrapper such as LLaVA's leaves out whatever its text model has in common with these.
+_SEVEN_B: ModelConfig = {
+    "hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "vocab_size": 32_000,
+}  # fmt: skip
+WHEN_WRAPPED: dict[str, ModelConfig] = {
+    "llama": _SEVEN_B | {"intermediate_size": 11_008},
+    "mistral": _SEVEN_B | {"intermediate_size": 14_336},
+}
+# Without their own keys, these would pass for small dense models.
+MIXTURES = ("qwen2_moe", "qwen3_moe", "gpt_oss", "glm4_moe")
+LATENT_MIXTURES = ("deepseek_v2", "deepseek_v3", "kimi_k2")
+
 FAMILIES: dict[str, ModelConfig] = {
     "llama": {},
     "mistral": {"sliding_window": 4096, "num_key_value_heads": 8},

@@ -14,6 +14,7 @@ BYTES: dict[Format, float] = {
 _ALSO_CALLED: dict[str, Format] = {
     "float32": "fp32", "bfloat16": "bf16", "float16": "bf16", "fp16": "bf16", "int4": "w4a16",
     "awq": "w4a16", "gptq": "w4a16", "nvfp4": "fp4", "w8a16": "int8",
+    "half": "bf16", "q4_k_m": "w4a16", "q4_0": "w4a16", "q8_0": "int8",
 }  # fmt: skip
 _BY_BITS: dict[tuple[object, bool], Format] = {
     (4, False): "w4a16", (4, True): "fp4", (8, False): "int8", (8, True): "fp8",

@@ -134,6 +134,8 @@ class Planner:
                 f"No measurement of {setup.accelerator.name} is behind this: the ranges are"
                 " doubled, and may still be too narrow."
             )
+        if setup.tensor_parallel > max(ON_ONE_MACHINE):
+            caveats.append("All are taken to be in one machine. Across several, it is slower.")
         if context and tokens > context:
             caveats.append(f"The model's config allows only {context:,} tokens a request.")
         return caveats

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from inferdyno.errors import InputError
-from inferdyno.planner.formats import Format
+from inferdyno.planner.architecture import Architecture
 from inferdyno.planner.prediction import Prediction
 from inferdyno.spec import Settings, Slo
 from inferdyno.yaml_text import to_yaml
@@ -17,19 +17,21 @@ _SPARE_TOKENS = 256
 def write_draft(
     path: Path,
     model: str,
-    stored_as: Format,
+    shape: Architecture,
     ranked: list[Prediction],
     settings: Settings,
     slo: Slo,
     prices: str | Path | None,
 ) -> None:
     best, first, given = ranked[:_BEST_FEW], ranked[0], settings.given()
+    stored_as, tokens = shape.stored_as, first.input_tokens + first.output_tokens + _SPARE_TOKENS
     if first.weights != stored_as and (first.weights, stored_as) != ("fp8", "bf16"):
         raise InputError(
             f"--write-study: vLLM cannot make {first.weights} weights while it loads; name a"
             " checkpoint that is stored so"
         )
-    given["context"] = first.input_tokens + first.output_tokens + _SPARE_TOKENS
+    # vLLM does not start with more than the model allows.
+    given["context"] = min(tokens, shape.context or tokens)
     given |= {"quantization": "fp8"} if first.weights != stored_as else {}
     given |= {"kv_cache": "fp8"} if first.kv_cache == "fp8" else {}
     heading = "# The planner's best few. To run them elsewhere than here, add a `target`.\n"

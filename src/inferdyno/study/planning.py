@@ -74,6 +74,8 @@ def plan(
         kv_cache=_format("--kv-cache", kv_cache) or "bf16",
         **settings.given(),
     )
+    if setup.kv_cache not in ("bf16", "fp8"):
+        raise InputError(f"--kv-cache: expected bf16 or fp8, found {kv_cache}")
     if not shape.splits_among(setup.tensor_parallel):
         valid = ", ".join(str(n) for n in range(1, 17) if shape.splits_among(n))
         raise InputError(f"--tensor-parallel: this model's heads divide among {valid} accelerators")
@@ -96,7 +98,7 @@ def plan(
         best = result.priced + result.unpriced
     if write_study and best:
         settings = replace(settings, tensor_parallel=None)
-        write_draft(Path(write_study), str(model), shape.stored_as, best, settings, targets, prices)
+        write_draft(Path(write_study), str(model), shape, best, settings, targets, prices)
     return result
 
 

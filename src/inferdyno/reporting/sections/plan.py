@@ -51,12 +51,12 @@ def ranking(of: Shortlist) -> list[Block]:
     titles = {"By cost": of.priced, "Unpriced, by tokens/s for each accelerator": of.unpriced}
     tables = [tabulate(t, own, columns, labels=("hardware", "price")) for t, own in titles.items()]
     lines = [Line(f"Not {name}: {reason}.") for name, reason in of.excluded.items()]
-    last = (
-        Line(_NOT_MEASURED, "faint")
-        if of.priced or of.unpriced
-        else Line("Nothing qualifies.", "bad")
-    )
-    return without_empty([*tables, Lines([*lines, last])])
+    if ranked := of.priced + of.unpriced:
+        of_all = [text for text in ranked[0].caveats if all(text in p.caveats for p in ranked)]
+        lines += [Line(text, "faint") for text in (_NOT_MEASURED, *of_all)]
+    else:
+        lines.append(Line("Nothing qualifies.", "bad"))
+    return without_empty([*tables, Lines(lines)])
 
 
 def _aligned(facts: list[tuple[str, str]]) -> list[Line]:
