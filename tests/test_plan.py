@@ -9,6 +9,7 @@ from support import cli
 
 import inferdyno
 from inferdyno.planner.architecture import architecture_of
+from inferdyno.planner.deployed import setup_of, speculates
 from inferdyno.planner.families import FAMILIES
 from inferdyno.planner.formats import stored_format
 
@@ -136,6 +137,11 @@ def test_the_catalogue_is_ranked_and_written_as_a_study():
         ({"num_hidden_layers": 10**7}, {}, "at most 1,024"),
         ({"quantization_config": {"quant_method": "aqlm"}}, {}, "'aqlm'"),
         ({"text_config": [1]}, {}, "wrong kind"),
+        ({"model_type": "qwen3_moe"}, {}, "has no num_experts"),
+        ({"model_type": "deepseek_v3", "n_routed_experts": 8}, {}, "has no kv_lora_rank"),
+        ({"model_type": "mixtral", "num_experts_per_tok": 9}, {}, "more experts than the 8"),
+        ({"num_kv_shared_layers": 32}, {}, "no layer with a cache"),
+        ({}, {"kv_cache": "w4a16"}, "--kv-cache"),
         ({}, {"tensor_parallel": 3}, "divide among 1, 2, 4, 8, 16"),
         ({}, {"accelerator": "h100"}, "h100-sxm or h100-pcie"),
         ({}, {"weights": "fp9"}, "--weights"),
@@ -160,6 +166,51 @@ def test_bad_input_is_named(changes, options, message):
 )
 def test_a_checkpoint_s_own_quantization_is_read(quantization, expected):
     assert stored_format(quantization) == expected
+
+
+def test_quantization_is_found_wherever_a_checkpoint_states_it():
+    def weights(config):
+        return inferdyno.plan(saved(config), "l40s").weights
+
+    inner = SEVEN_B | {"quantization_config": {"quant_method": "fp8"}}
+    assert weights({"model_type": "wrapper", "text_config": inner}) == "fp8"
+    assert weights(SEVEN_B | {"quantization": {"bits": 4, "group_size": 64}}) == "w4a16"
+    groups = {"g": {"weights": {"num_bits": 8, "type": "int"}}}
+    assert weights(SEVEN_B | {"compression_config": {"config_groups": groups}}) == "int8"
+    Path("model/hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
+    assert weights(SEVEN_B) == "fp4"
+
+
+def test_a_wrapper_may_leave_out_its_text_model_s_defaults():
+    llava = {"model_type": "llava", "text_config": {"model_type": "llama"}}
+    assert architecture_of(llava).parameters == 6_738_415_616
+
+
+def test_a_study_s_context_is_within_the_model_s():
+    short = SEVEN_B | {"max_position_embeddings": 1300}
+    inferdyno.plan(saved(short), "l40s", write_study="best.yaml")
+    assert "context: 1300" in Path("best.yaml").read_text()
+    assert "only 1,300" in cli("plan", "--model", "model", "--input-tokens", "2000").stdout
+    yarn = {"rope_scaling": {"factor": 4, "original_max_position_embeddings": 1300}}
+    assert not inferdyno.plan(saved(short | yarn), "l40s", input_tokens=2000).caveats
+
+
+@pytest.mark.parametrize(
+    ("args", "parameters", "expected"),
+    [
+        ("--quantization awq_marlin", {}, "w4a16"),
+        ("--kv-cache-dtype fp8", {"quantization": "None", "speculation": "none"}, "bf16"),
+        ("", {"quantization": "Q4_K_M"}, "w4a16"),
+        ("", {"dtype": "fp8"}, "fp8"),
+        ("--quantization bitsandbytes", {}, None),
+        ("--cpu-offload-gb 40", {}, None),
+        ("--data-parallel-size 2", {}, None),
+    ],
+)
+def test_a_deployment_is_judged_only_if_its_weights_are_known(args, parameters, expected):
+    deployment = inferdyno.Deployment(args=tuple(args.split()))
+    setup = setup_of(SEVEN_B, deployment, "l40s", 2, parameters)
+    assert (setup and setup.weights) == expected and not speculates(deployment, parameters)
 
 
 def imported(config, rows, out="run"):

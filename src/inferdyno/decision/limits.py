@@ -139,6 +139,7 @@ def _impossible(setup: Setup, bandwidth: float, compute: float) -> str | None:
             f"its TPOT needs {bandwidth:.1f} times the bandwidth of {hardware}, with"
             f" {setup.weights} weights and no speculation"
         )
-    if compute > _PAST_COMPUTE:
+    # Integer weights may be multiplied in 8 bits, at twice the rate that the shares assume.
+    if compute > _PAST_COMPUTE * (2 if setup.weights in ("int8", "w4a16") else 1):
         return f"its prompts need {compute:.1f} times the arithmetic of {hardware}, if not cached"
     return None

@@ -8,9 +8,14 @@ from inferdyno.catalog.accelerators import accelerators_like
 from inferdyno.errors import InputError
 from inferdyno.planner.architecture import architecture_of
 from inferdyno.planner.configs import ModelConfig
-from inferdyno.planner.formats import Format, format_named
+from inferdyno.planner.formats import BYTES, Format, format_named
 from inferdyno.planner.setup import Setup
 from inferdyno.spec import Deployment
+
+_WEIGHTS = r"quant\w*|weights|precision|(?<![\w-])dtype"
+_UNSET = ("none", "null", "auto", "no", "off", "false")
+# The config then says little of what each accelerator holds.
+_HELD_OTHERWISE = r"gguf|cpu.?offload.?gb|(data|pipeline).parallel|(^| )--?[dp]p\b"
 
 
 def setup_of(
@@ -20,21 +25,30 @@ def setup_of(
     count: int | None,
     parameters: Mapping[str, str] | None = None,
 ) -> Setup | None:
-    """None where the model or the accelerator is not known. Of several kinds, the strongest."""
+    """None where the model, how it is held, or the chip is not known. Of several, the strongest."""
     chips = accelerators_like(accelerator) if accelerator else []
-    if not (config and chips):
-        return None
     settings, stated = deployment.settings, _stated(deployment, parameters)
-    cache = _format_in(stated, r"kv.?cache(.?d?type)?") or format_named(settings.kv_cache)
-    weights = _format_in(stated, r"quant\w*|weights") or format_named(settings.quantization)
+    unusual = re.search(_HELD_OTHERWISE, f"{stated} {deployment.model}".lower())
+    if not (config and chips) or unusual:
+        return None
+    cache = _narrowest(_values(stated, r"kv.?cache(?:.?d?type)?")) or format_named(
+        settings.kv_cache
+    )
+    named = _values(stated, _WEIGHTS)
+    weights = _narrowest(named) or format_named(settings.quantization)
     with suppress(InputError):
         model = architecture_of(config)
+        if model.stored_as != "bf16":
+            # An engine's `gptq` names a kernel, and the checkpoint says how many bits it has.
+            weights = model.stored_as
+        elif not all(_narrowest([each]) for each in named):
+            return None
         plain: Format = "fp32" if settings.dtype == "float32" else "bf16"
         return Setup(
             model=model,
             accelerator=max(chips, key=lambda each: each.bandwidth_gb_s),
-            tensor_parallel=count or 1,
-            weights=weights or (plain if model.stored_as == "bf16" else model.stored_as),
+            tensor_parallel=settings.tensor_parallel or count or 1,
+            weights=weights or plain,
             kv_cache=cache or plain,
             memory_share=settings.memory_share or 0.9,
             max_sequences=settings.max_sequences,
@@ -50,10 +64,19 @@ def speculates(deployment: Deployment, parameters: Mapping[str, str] | None = No
 
 def _stated(deployment: Deployment, parameters: Mapping[str, str] | None) -> str:
     """Raw arguments, and an import's parameters, can set what the neutral settings do."""
-    pairs = [f"{name}={value}" for name, value in (parameters or {}).items()]
+    pairs = [
+        f"{name}={value}"
+        for name, value in (parameters or {}).items()
+        if value.lower() not in _UNSET
+    ]
     return " ".join([*deployment.command, *deployment.args, *pairs]).lower()
 
 
-def _format_in(stated: str, name: str) -> Format | None:
-    found = re.search(rf"(?:{name})[= ](?P<format>[a-z\d]+)", stated)
-    return format_named(found["format"]) if found else None
+def _values(stated: str, name: str) -> list[str]:
+    return [each for each in re.findall(rf"(?:{name})[= ](\w[\w-]*)", stated) if each not in _UNSET]
+
+
+def _narrowest(values: list[str]) -> Format | None:
+    """A value may say more, as `awq_marlin` and `qat-w4a16` do."""
+    words = (word for each in values for word in (each, *re.split("[_-]", each)))
+    return min(filter(None, map(format_named, words)), key=BYTES.__getitem__, default=None)
