@@ -4,10 +4,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from servers.gpus import Card
 from servers.paced import pace_at
-from support import cli
+from support import TESTS, cli
+from test_plan import SEVEN_B, SEVENTY_B, saved
 
 import inferdyno
+from inferdyno.spec import Settings, Speculation
+from inferdyno.tuning.outcome import changes
 from inferdyno.tuning.search import next_choice
 from inferdyno.tuning.space import space_of
 
@@ -70,6 +74,85 @@ def test_a_spent_budget_confirms_nothing_and_the_search_resumes(engines):
     assert len(inferdyno.tune(study_of(engines, space), "out").trials) == 3
     with pytest.raises(inferdyno.InputError, match="another deployment, workload"):
         inferdyno.tune(study_of(engines, space, slo={"ttft_p95": "1s"}), "out")
+
+
+def test_a_search_that_the_budget_cuts_short_does_not_pass_for_finished(engines, monkeypatch):
+    study = study_of(engines, {"threads": [1, 3, 8]})
+    monkeypatch.setattr("inferdyno.study.budget.Meter.share_spent", lambda _: 0.3)
+    alone = inferdyno.tune(study, "out")
+    assert not alone.ok and "after 1 of 8 trials" in alone.headline
+    further = inferdyno.tune(study, "out")
+    assert further.ok and "after 2 of 8 trials" in further.headline
+
+
+def test_the_next_best_ships_if_the_winner_fails_the_gate(engines):
+    damaged = (TESTS / "servers/paced.py").read_text().replace('" word"', '" other"')
+    Path("damaged.py").write_text(damaged.replace("return 0.004 *", "return 0.0005 *"))
+    sound = engines.program.read_text().splitlines()[1]
+    lossy = sound.replace(f"{TESTS}/servers/paced.py", str(Path("damaged.py").absolute()))
+    engines.program.write_text(f'#!/bin/sh\ncase "$*" in *q8_0*) {lossy};; esac\n{sound}\n')
+    quality = {"tasks": [{"task": "agreement", "limit": 12, "max_output_tokens": 2}]}
+    space = {"kv_cache": ["int8"], "max_sequences": [8]}
+    refused = inferdyno.tune(study_of(engines, space, quality=quality), "out")
+    assert (refused.ok, refused.entry, refused.gate.status) == (True, None, "fail")
+    space["kv_cache"].append(None)
+    tuned = inferdyno.tune(study_of(engines, space, quality=quality), "out")
+    assert tuned.trials[2].score < 0.7 * tuned.trials[1].score
+    assert tuned.improved and tuned.settings.given() == {"max_sequences": 8}
+
+
+def on_gpus(engines, config, space, **more):
+    server = engines.deployment(price=2) | {"engine": "vllm", "model": saved(config)} | more
+    return engines.study({"server": server}, loads=LOADS, tune={"space": space})
+
+
+def test_the_planner_discards_and_the_price_follows_the_accelerators(driver, engines):
+    driver([Card() for _ in range(4)])
+    space = {"tensor_parallel": [1, 2, 3, 4, 8]}
+    study = on_gpus(engines, SEVENTY_B, space, hardware={"accelerators": 4})
+    tuned = inferdyno.tune(study, "out")
+    assert [(t.settings.tensor_parallel, t.outlay) for t in tuned.trials] == [(4, 2), (2, 1)]
+    reasons = " ".join(tuned.discarded)
+    assert all(each in reasons for each in ("weights take", "divide among 3", "needs 8"))
+    written = yaml.safe_load(study.read_text())
+    written["deployments"] |= tuned.entry
+    study.write_text(yaml.safe_dump(written))
+    shipped = inferdyno.load_study(study).deployments["server-tuned"]
+    assert (shipped.claimed_gpus, shipped.price.usd_per_hour) == (2, 1)
+    assert "--tensor-parallel-size 2" in tuned.command
+
+
+def test_a_planner_that_is_wrong_about_the_start_discards_nothing(driver, engines):
+    driver([Card()])
+    tuned = inferdyno.tune(on_gpus(engines, SEVENTY_B, {"max_sequences": [8]}), "out")
+    assert (len(tuned.trials), tuned.discarded) == (2, [])
+
+
+def test_one_accelerator_is_not_tried_twice(driver, engines):
+    driver([Card(), Card()])
+    tuned = inferdyno.tune(on_gpus(engines, SEVEN_B, {"tensor_parallel": [1, 2]}), "out")
+    assert [(t.settings.tensor_parallel, t.outlay) for t in tuned.trials] == [(None, 2), (2, 4)]
+    assert not tuned.improved
+
+
+def test_one_of_a_matrix_is_tuned_under_a_search(engines):
+    study = study_of(
+        engines,
+        {},
+        loads={"search": "concurrency", "search_limit": 8, "warmup": 0},
+        slo={"ttft_p95": "100ms"},
+        matrix={"threads": [2, 4]},
+        tune={"deployment": "server-threads=4", "space": {"max_sequences": [8]}},
+    )
+    tuned = inferdyno.tune(study, "out")
+    assert tuned.improved and tuned.gain.value > 2
+    assert tuned.settings.given() == {"threads": 4, "max_sequences": 8}
+
+
+def test_an_entry_does_not_inherit_the_start_s_drafter():
+    start = Settings(speculation=Speculation(draft="small", tokens=3))
+    own = changes(start, Settings(speculation=Speculation(ngram=4)))
+    assert own == {"speculation": {"draft": None, "tokens": None, "ngram": 4}}
 
 
 def test_settings_that_cannot_work_are_not_launched(engines):

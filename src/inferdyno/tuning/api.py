@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from inferdyno.errors import InputError, suggest
-from inferdyno.spec import Deployment, Study
+from inferdyno.spec import Deployment, Settings, Study
 from inferdyno.stats import ratio
 from inferdyno.store.folder import hold_folder
 from inferdyno.study.api import folder_for
@@ -73,6 +73,10 @@ def _starting_point(study: Study, name: str | None) -> str:
     raise InputError(f"--deployment: name the one to tune; {suggest(name or '', launched)}")
 
 
+def _numerics(settings: Settings) -> list[object]:
+    return [getattr(settings, name) for name in LOSSY]
+
+
 @dataclass
 class _Tuner:
     name: str
@@ -86,39 +90,60 @@ class _Tuner:
         self._choices = {self.space.deployment(each).settings: each for each in choices}
 
     def run(self) -> Tuned:
+        finished = False
         with suppress(BudgetSpentError):
-            self._search()
+            finished = self._search()
         try:
-            return self._decide()
+            result = self._decide()
         except BudgetSpentError as error:
             return self._result(False, f"No gain is confirmed: {error}. Run it again to go on.")
+        if finished:
+            return result
+        made, wanted = len(self.journal.trials), self.bench.study.tune.trials
+        cut = f"The budget ended the search after {made} of {wanted} trials. Run it again to go on."
+        if made < 2:
+            return self._result(False, cut)
+        return replace(result, headline=f"{result.headline} {cut}")
 
-    def _search(self) -> None:
+    def _search(self) -> bool:
+        """False if it stopped to keep the rest of the budget for the confirmation."""
         from inferdyno.tuning.search import next_choice
 
         trials, space, study = self.journal.trials, self.space, self.bench.study
-        first, before = self.candidates.promising(), len(trials)
+        before = len(trials)
         while len(trials) < study.tune.trials:
-            launched = len(trials) - before
-            if (
-                launched
-                and self.bench.meter.share_spent() * (1 + _LAUNCHES_KEPT_BACK / launched) > 1
-            ):
-                return
             scores = {
                 self._choices[t.settings]: t.score for t in trials if t.settings in self._choices
             }
             choice: Choice | None = None
             if trials:
+                if trials[0].outcome != "failed":
+                    self.candidates.start_came_up()
+                first = self.candidates.promising
                 choice = next((each for each in first if each not in scores), None) or next_choice(
                     space.sizes, space.ordered, scores, self.candidates.is_open, study.seed
                 )
                 if choice is None:
-                    return
-            best = next(iter(self._contenders()), None)
+                    return True
+            launched = len(trials) - before
+            if (
+                launched
+                and self.bench.meter.share_spent() * (1 + _LAUNCHES_KEPT_BACK / launched) > 1
+            ):
+                return False
             candidate = space.deployment(choice) if choice else space.start
+            best = self._to_beat(candidate)
             trials.append(self.bench.trial(f"trial-{len(trials)}", candidate, best))
             self.journal.save(self.bench.folder)
+        return True
+
+    def _to_beat(self, candidate: Deployment) -> Trial | None:
+        """Not one that may fail the gate alone: it would end every trial that could replace it."""
+        safe = [_numerics(each.settings) for each in (candidate, self.space.start)]
+        gated = self.bench.study.quality
+        return next(
+            (t for t in self._contenders() if not gated or _numerics(t.settings) in safe), None
+        )
 
     def _contenders(self) -> list[Trial]:
         """The space may have been narrowed since a trial was made."""
@@ -129,13 +154,16 @@ class _Tuner:
 
     def _decide(self) -> Tuned:
         """The next best gets its turn if one fails the gate, or misses the targets this time."""
-        result = self._result(False, "Nothing that was tried meets the targets.")
+        failed = all(each.outcome == "failed" for each in self.journal.trials)
+        result = self._result(
+            False, "Every trial failed." if failed else "Nothing that was tried meets the targets."
+        )
         barred: list[list[object]] = []
         confirmations = 0
         if not self.journal.trials:
             self.bench.meter.check()
         for trial in self._contenders():
-            numerics = [getattr(trial.settings, name) for name in LOSSY]
+            numerics = _numerics(trial.settings)
             if trial.settings == self.space.start.settings:
                 kept = self._result(True, f"Keep {self.name} as it is: nothing did better.")
                 return result if confirmations else kept
@@ -144,7 +172,11 @@ class _Tuner:
                 result = self._confirm(self.space.deployment(self._choices[trial.settings]))
                 if result.improved or result.gain:
                     return result
-                barred += [numerics] if result.gate and result.gate.status == "fail" else []
+                # With the start's own numerics, another setting is to blame.
+                lossy = numerics != _numerics(self.space.start.settings)
+                barred += (
+                    [numerics] if lossy and result.gate and result.gate.status == "fail" else []
+                )
         return result
 
     def _confirm(self, winner: Deployment) -> Tuned:
@@ -179,7 +211,8 @@ class _Tuner:
                     own[key] = msgspec.to_builtins(getattr(winner, key))
             entry = {f"{self.name}-tuned": own}
         shipped = winner or start
-        unpriced = "accelerator" if start.claimed_gpus else "replica"
+        counted = start.claimed_gpus or "tensor_parallel" in self.space.axes
+        unpriced = "accelerator" if counted else "replica"
         return Tuned(
             ok=ok,
             headline=headline,

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice, product
 
 from inferdyno.errors import InputError
@@ -33,11 +34,19 @@ class Candidates:
         self._config = config_of(self.space.start)
         self._cells = cells_of(self.bench.alone("trial", self.space.start))
 
+    def start_came_up(self) -> None:
+        """If the planner said that it could not, it is wrong about this model, and has no say."""
+        setup = expected_setup(self.space.start, self._config)
+        if setup and why_too_large(setup, self.space.start, self._cells):
+            self._config = None
+            self.discarded.clear()
+
     def is_open(self, choice: Choice) -> bool:
         if choice not in self.discarded and (cause := self._fault(self.space.deployment(choice))):
             self.discarded[choice] = cause
         return choice not in self.discarded
 
+    @cached_property
     def promising(self) -> list[Choice]:
         """None where the planner does not know the model or the hardware."""
         if not expected_setup(self.space.start, self._config):

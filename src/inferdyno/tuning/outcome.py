@@ -37,4 +37,10 @@ class Tuned(msgspec.Struct, frozen=True, kw_only=True):
 def changes(start: Settings, settings: Settings) -> dict[str, Any]:
     """As a study would write them."""
     ours, theirs = msgspec.structs.asdict(settings), msgspec.structs.asdict(start)
-    return {name: msgspec.to_builtins(v) for name, v in ours.items() if v != theirs[name]}
+    own = {name: msgspec.to_builtins(v) for name, v in ours.items() if v != theirs[name]}
+    if own.get("speculation") and start.speculation:
+        # `extends` merges it key by key.
+        own["speculation"] = (
+            dict.fromkeys(msgspec.to_builtins(start.speculation)) | own["speculation"]
+        )
+    return own

@@ -37,6 +37,12 @@ class Space:
 
     def deployment(self, choice: Choice) -> Deployment:
         chosen = {name: own[at] for (name, own), at in zip(self.axes.items(), choice, strict=True)}
+        # The same launch as the start's, so it must not count as another.
+        if "tensor_parallel" in chosen and {
+            chosen["tensor_parallel"],
+            self.start.settings.tensor_parallel,
+        } == {None, 1}:
+            del chosen["tensor_parallel"]
         deployment = replace(self.start, settings=replace(self.start.settings, **chosen))
         count, before = deployment.settings.tensor_parallel or 1, self.start.claimed_gpus
         if "tensor_parallel" not in chosen or count == (before or 1):
