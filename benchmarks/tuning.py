@@ -17,7 +17,7 @@ SPACE = {
     "threads": [1, 2, 4, 8],
 }
 GRID = list(product(*SPACE.values()))
-SEEDS = range(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+SEEDS = range(8)
 
 
 def write_study(folder, name, **more):
