@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 from servers.answering import Said
 from support import COMMAND, all_text_in, cli, strict_json, wait_until
@@ -16,6 +17,7 @@ from support import COMMAND, all_text_in, cli, strict_json, wait_until
 import inferdyno
 from inferdyno import InputError, Task
 from inferdyno.quality.tasks import gsm8k
+from inferdyno.targets import process_tree
 
 
 def sums(count, name="sums.jsonl", offset=0):
@@ -90,8 +92,11 @@ def test_an_interrupted_evaluation_resumes(answering, how):
     command = ["eval", server.url, "--task", "numeric", "--data", sums(80), "--json"]
     with subprocess.Popen([*COMMAND, *command], stdout=subprocess.PIPE, text=True) as process:
         wait_until(lambda: sum(f.read_text().count("\n") for f in Path().rglob("answers/*")) == 50)
+        workers = psutil.Process(process.pid).children()
         process.send_signal(how)
         said = process.stdout.read()
+    # A worker takes a moment to notice, and would send more as soon as it had answers.
+    wait_until(lambda: not any(map(process_tree._is_alive, workers)))
     go_on.set()
     [folder] = Path("inferdyno-runs").iterdir()
     assert how == signal.SIGKILL or f"--out {folder}" in said
