@@ -33,7 +33,7 @@ _NEWS_S = 2.0
 
 @dataclass(frozen=True)
 class Cluster(Target):
-    workload: Resource
+    resource: Resource
 
     def objections(self, order: Order) -> Iterator[Objection]:
         deployment, target, container = (
@@ -64,7 +64,7 @@ class Cluster(Target):
             else ()
         )
         yield from placement.objections(order, container.accelerators)
-        if unfit := list(self.workload.objections(order)) or list(
+        if unfit := list(self.resource.objections(order)) or list(
             containers.objections(order, container)
         ):
             yield from unfit
@@ -92,7 +92,7 @@ class Cluster(Target):
     def manifests(self, order: Order, job_uid: str = pods.UNKNOWN_UID) -> list[Object]:
         return [
             pods.load_job(order),
-            *self.workload.manifests(order, container_for(order), job_uid),
+            *self.resource.manifests(order, container_for(order), job_uid),
         ]
 
     def render(self, order: Order) -> str:
@@ -108,7 +108,7 @@ class Cluster(Target):
         with _masking_errors(shop), ExitStack() as stack:
             ours = tenancy.Tenancy(kubectl, shop.folder, target.deadline)
             stack.callback(_vacate, ours, shop, target.deadline)
-            watch = stack.enter_context(closing(Watch(kubectl, order, shop, self.workload)))
+            watch = stack.enter_context(closing(Watch(kubectl, order, shop, self.resource)))
             shop.doing(f"creating {pods.name_of(order)} in {target.context}")
             job_uid = ours.open(pods.load_job(order))
             # All that can fail without a GPU is done before one is asked for.
@@ -167,7 +167,7 @@ class Cluster(Target):
         """Its Service's, which an operator may create a moment after the pods are ready."""
         while True:
             with suppress(DeploymentError, KeyError):
-                service = kubectl.get("service", pods.name_of(order) + self.workload.service_suffix)
+                service = kubectl.get("service", pods.name_of(order) + self.resource.service_suffix)
                 address: str = service["spec"]["clusterIP"]
                 return watch.pods[pods.ENGINE]["status"]["podIP"] if address == "None" else address
             watch.check_alive(0.5)

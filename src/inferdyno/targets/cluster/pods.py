@@ -1,4 +1,4 @@
-"""What the manifests of every kind of workload are made of."""
+"""What the manifests of every kind of resource are made of."""
 
 import platform
 import re
@@ -119,7 +119,7 @@ def load_job(order: Order) -> Object:
 
 
 def engine_pod(order: Order, container: Container, own: Object, **of_the_pod: Object) -> Object:
-    """`own` has the fields of its container that depend on the kind of workload."""
+    """`own` has the fields of its container that depend on the kind of resource."""
     claim, count = order.deployment.target.model_cache, container.accelerators
     resource = placement.resource_of(order)
     memory = {"medium": "Memory", "sizeLimit": f"{containers.SHARED_MEMORY_GIB}Gi"}

@@ -20,11 +20,11 @@ _WARNINGS = "--field-selector=type=Warning"
 
 
 class Watch:
-    def __init__(self, kubectl: Kubectl, order: Order, shop: Workshop, workload: Resource) -> None:
+    def __init__(self, kubectl: Kubectl, order: Order, shop: Workshop, resource: Resource) -> None:
         self.pods: dict[str, Object] = {}
         # When the engine's container was first seen to run, on the monotonic clock.
         self.began: float | None = None
-        self._kubectl, self._order, self._shop, self._workload = kubectl, order, shop, workload
+        self._kubectl, self._order, self._shop, self._resource = kubectl, order, shop, resource
         self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
         self._waiting_on: str | None = None
         self._death: str | None = None
@@ -90,8 +90,8 @@ class Watch:
             ]
             with suppress(DeploymentError):
                 self._append(role, self._kubectl.run("logs", *arguments))
-        if self._workload.log_command and pods.ENGINE in self.pods:
-            self._append("files", self.output_in(pods.ENGINE, list(self._workload.log_command)))
+        if self._resource.log_command and pods.ENGINE in self.pods:
+            self._append("files", self.output_in(pods.ENGINE, list(self._resource.log_command)))
 
     def _append(self, source: str, text: str) -> None:
         text, before = self._shop.redact(text), self._logs.get(source, "")
@@ -109,7 +109,7 @@ class Watch:
         name = pods.name_of(self._order)
         try:
             current = self._current()
-            resource = self._kubectl.get(self._workload.kind, name) if role == pods.ENGINE else {}
+            created = self._kubectl.get(self._resource.kind, name) if role == pods.ENGINE else {}
         except DeploymentError as error:
             return str(error)  # The API server may be away for a moment.
         if pods.LOAD in self.pods and pods.LOAD not in current:
@@ -119,7 +119,7 @@ class Watch:
             self.began = self.began or time.monotonic()
         try:
             reasons = [status.not_ready(pod) for pod in current.values()]
-            reasons += [self._workload.not_ready(resource)] if resource else []
+            reasons += [self._resource.not_ready(created)] if created else []
         except DeploymentError as error:
             self._waiting_on = None
             raise self.failure(str(error)) from None
