@@ -132,7 +132,10 @@ def test_a_rayservice_that_cannot_deploy_says_why(site, cluster, public_data, mo
     ("changes", "told"),
     [
         ({"behaviour": {"exit_at_start": True}}, "bad magic"),
-        ({"behaviour": {"die_at_request": 6}, "requests": 50}, "CUDA error: out of memory"),
+        (
+            {"behaviour": {"die_at_request": 6, "prints_requests": True}, "requests": 50},
+            "with prompt {[redacted]\n  | CUDA error: out of memory",
+        ),
         ({"target": {"image": "org/missing:1.0"}}, "ErrImagePull: org/missing:1.0: not found"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Keeps keys and tokens out of everything that is stored or shown."""
+"""Keeps keys, tokens and prompts out of everything that is stored or shown."""
 
 import json
 import re
@@ -25,6 +25,20 @@ _PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 _EXPANSION = re.compile(r"\$(?:\([^)]*\)|\{[^}]*\}|[A-Z_][A-Z0-9_]*\b)")
 # Like a flag, it ends the values of the flag before it.
 _EXPANDED = "--expanded"
+# Where an engine begins to print a request, with the rest of that line. A log has no request to
+# be compared with, so this goes by form.
+_ECHO = re.compile(
+    r"""(
+        # A mapping, as Python or JSON writes one, unless it is a line of a JSON log.
+        (?!^\{")\{(?=(?:[ ]|\\{1,8}n)*\\{0,8}["'])
+        # A line of indented JSON.
+        | ^[ ]+(?="[^"\n]*"(?::|,?$))
+        # Text, or tokens, under one of the names that engines give them.
+        | \b(?:prompts?|content|text|raw|messages|inputs?|input_value|key_string|\w+_ids)
+          ["']?(?:=|:?[ ]|:)(?=\\{0,8}["'\[]|array\()
+    ).*\n?""",
+    re.VERBOSE | re.MULTILINE,
+)
 
 
 def names_a_secret(name: str) -> bool:
@@ -87,6 +101,8 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._longest_first: list[str] = []
+        # Until then a log holds no prompt, and its mappings are the engine's settings.
+        self.prompts_are_sent = False
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
@@ -101,6 +117,10 @@ class Redactor:
         for spelling in self._longest_first:
             text = text.replace(spelling, MASK)
         return _HUB_TOKEN.sub(MASK, text)
+
+    def without_echoes(self, log: str) -> str:
+        """Most engines print a request that they refuse, or fail on."""
+        return _ECHO.sub(rf"\1{MASK}\n", log) if self.prompts_are_sent else log
 
 
 def without_quotes_from(private: str, message: str) -> str:

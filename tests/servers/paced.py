@@ -61,6 +61,7 @@ class Behaviour:
     loading_s: float = 0.0
     exit_at_start: bool = False
     die_at_request: int | None = None
+    prints_requests: bool = False
     ignores_sigterm: bool = False
     journal: str | None = None
     host: str = "127.0.0.1"
@@ -193,6 +194,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(503, {"error": {"message": "Loading model"}})
         with server.lock:
             server.seen.append(seen)
+            if behaviour.prints_requests:
+                print("Error with prompt", body, flush=True)
             if len(server.seen) == behaviour.die_at_request:
                 print("CUDA error: out of memory", flush=True)
                 os._exit(7)

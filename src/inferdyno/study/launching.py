@@ -68,7 +68,9 @@ class Launcher:
             )  # fmt: skip
             try:
                 with TARGETS[self.deployment.target.kind].start(self.order, shop) as running:
-                    yield self._bring_up(running, api, folder.path / log.record.path)
+                    served = self._bring_up(running, api, folder.path / log.record.path)
+                    self._redact.prompts_are_sent = True
+                    yield served
             finally:
                 self._note_a_survivor()
 

@@ -74,7 +74,10 @@ class LocalProcess:
         assert self._process.stdout
         with self._process.stdout as output:
             while line := output.readline(_LONGEST_LINE_BYTES):
-                text = redact(line.decode(errors="replace"))
+                printed = redact(line.decode(errors="replace"))
+                if (text := redact.without_echoes(printed)) != printed:
+                    while line and not line.endswith(b"\n"):
+                        line = output.readline(_LONGEST_LINE_BYTES)
                 # A progress bar redraws its line; only the last state is worth showing.
                 if shown := text.rstrip().rpartition("\r")[2]:
                     self._tail.append(shown)

@@ -29,7 +29,9 @@ class Watch:
         self._waiting_on: str | None = None
         self._death: str | None = None
         self._ended = threading.Event()
+        # Of each source, as last read; and what was stored of them all.
         self._logs: dict[str, str] = {}
+        self._stored = ""
 
     def inside(self, role: str) -> list[str]:
         return self._kubectl.inside(self.pods[role]["metadata"]["name"], role)
@@ -75,7 +77,7 @@ class Watch:
     def failure(self, cause: str) -> DeploymentError:
         self.copy_logs()
         cause += f"; its pod was waiting: {self._waiting_on}" if self._waiting_on else ""
-        lines = "".join(self._logs.values()).splitlines()
+        lines = self._stored.splitlines()
         return failure_with_log(self._shop.redact(cause), self._shop.log.record.path, lines)
 
     def copy_logs(self) -> None:
@@ -97,8 +99,10 @@ class Watch:
         text, before = self._shop.redact(text), self._logs.get(source, "")
         if text:
             self._logs[source] = text
+            new = self._shop.redact.without_echoes(text.removeprefix(before))
+            self._stored += new
             with suppress(OSError):  # A full disk must not keep it from being removed.
-                self._shop.log.append(text.removeprefix(before).encode())
+                self._shop.log.append(new.encode())
 
     def _current(self) -> dict[str, Object]:
         found = self._kubectl.items("pods", labels_of(self._order))
