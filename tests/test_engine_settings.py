@@ -42,6 +42,11 @@ def test_llama_cpp_gets_the_whole_context_for_each_slot():
     assert "--parallel 4 --ctx-size 8192" in command("llama.cpp", context=2048)
 
 
+def test_vllm_quantizes_by_the_name_that_its_platform_takes():
+    assert "--quantization fp8_per_tensor " in command("vllm", quantization="fp8")
+    assert "--quantization fp8 " in command("vllm", quantization="fp8", device="tpu")
+
+
 def test_five_draft_tokens_are_five_guesses_everywhere():
     five = {"speculation": Speculation(ngram=5)}
     assert '"num_speculative_tokens": 5' in command("vllm", **five)

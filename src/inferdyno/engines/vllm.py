@@ -41,7 +41,8 @@ class Vllm(Engine):
     settings = {
         "device": ANY,
         "dtype": FLOATS,
-        "quantization": {"fp8": "fp8"},
+        # Its plain `fp8` is for stored weights, and is deprecated for quantizing while loading.
+        "quantization": {"fp8": "fp8_per_tensor"},
         "random_weights": ANY,
         "kv_cache": {
             "float16": "float16", "bfloat16": "bfloat16", "fp8": "fp8",
@@ -132,9 +133,13 @@ class Vllm(Engine):
         })  # fmt: skip
         if drafting and drafting["method"] == "ngram":
             drafting |= {"prompt_lookup_max": 4, "prompt_lookup_min": 2}
+        # The TPU plug-in has a list of methods of its own, with the plain name.
+        on_tpu = settings.device == "tpu"
         return given({
             "dtype": settings.dtype,
-            "quantization": self.spelled(settings, "quantization"),
+            "quantization": (
+                settings.quantization if on_tpu else self.spelled(settings, "quantization")
+            ),
             "load_format": "dummy" if settings.random_weights else None,
             "kv_cache_dtype": self.spelled(settings, "kv_cache"),
             "enable_prefix_caching": settings.prefix_caching,
