@@ -173,6 +173,28 @@ INFO [core.py:397] init engine (profile, create kv cache, warmup model) took 80.
         assert facts_in(f"offloaded {layers} layers to GPU", "ollama", serve()).effective == told
 
 
+@pytest.mark.parametrize(("logged", "kv_cache"), [("q8_0", "int8"), ("", "float16")])
+def test_ollamas_own_engine_tells_its_cache_and_its_context(serve, logged, kv_cache):
+    log = f"""
+msg="requested context size too large for model" num_ctx=16384 n_ctx_train=8192
+msg=load request="{{Operation:commit KvSize:8192 KvCacheType:{logged} NumThreads:1}}"
+"""
+    effective = facts_in(log, "ollama", serve()).effective
+    assert (effective["kv_cache"], effective["context"]) == (kv_cache, 8192)
+
+
+@pytest.mark.parametrize(
+    ("log", "method"),
+    [
+        ("common_speculative_init: adding speculative implementation 'draft-simple'", "model"),
+        ("common_speculative_init: no implementations specified for speculative decoding", "none"),
+        ("srv    load_model: speculative decoding not supported by this context", "none"),
+    ],
+)
+def test_llama_cpp_tells_how_it_really_speculates(serve, log, method):
+    assert facts_in(log, "llama.cpp", serve()).effective == {"speculation": method}
+
+
 @pytest.mark.parametrize(("method", "verdict"), [(None, "pass"), ("eagle3", "fail")])
 def test_an_engine_may_tell_the_kind_of_a_drafter_by_itself(engines, method, verdict):
     Path("weights").mkdir()

@@ -16,6 +16,9 @@ from inferdyno.engines.protocol import (
 from inferdyno.spec import Deployment, Settings
 
 _DEFAULT_SLOTS = 4
+_NOT_SPECULATING = (
+    "no implementations specified for speculative decoding", "speculative decoding not supported",
+)  # fmt: skip
 # What its library logs, in each of the engines that are built on it.
 LIBRARY_FACTS = {
     "context": r"llama_context: n_ctx_(?:per_)?seq += (\d+)",
@@ -48,7 +51,15 @@ class LlamaCpp(Engine):
 
     dialect = Dialect(name="llama.cpp", force_length=IGNORE_EOS)
 
-    log_facts = {**LIBRARY_FACTS, "threads": r"system_info: n_threads = (\d+)"}
+    log_facts = {
+        **LIBRARY_FACTS,
+        "threads": r"system_info: n_threads = (\d+)",
+        # Where it cannot use the method that was asked for, it goes on with another, or with none.
+        "speculation": "|".join(
+            [r"(?<=adding speculative implementation ')[\w-]+", *_NOT_SPECULATING]
+        ),
+    }
+    synonyms = dict.fromkeys(_NOT_SPECULATING, "none")
     page_facts = {
         "props": {
             "version": "build_info",

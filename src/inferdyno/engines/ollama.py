@@ -43,13 +43,18 @@ class Ollama(Engine):
     }
     health_path = "api/version"
 
+    # Many models run on an engine of its own, which logs little of what the library does.
     log_facts = {
         **LIBRARY_FACTS,
+        "context": r"(?:n_ctx_(?:per_)?seq += |context size too large .*?n_ctx_train=)(\d+)",
         "max_sequences": r"Operation:commit .*?Parallel:(\d+)",
         "max_batched_tokens": r"Operation:commit .*?BatchSize:(\d+)",
         "kv_cache_tokens": r"Operation:commit .*?KvSize:(\d+)",
+        "kv_cache": r"Operation:commit .*?KvCacheType:(\w*)",
         "threads": r"Operation:commit .*?NumThreads:(\d+)",
     }
+    # Where a model or a GPU cannot have the cache's type, it blanks it and goes on.
+    synonyms = {"": "float16"}
     page_facts = {
         "api/version": {"version": "version"},
         "api/ps": {"revision": "models.0.digest"},
