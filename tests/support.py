@@ -102,11 +102,11 @@ def chunked(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
-def replay(arrivals, fixed_tokens=None, ending="close", **reading):
+def replay(arrivals, fixed_tokens=None, ending="close", sent=b"", **reading):
     """The sample for (microseconds, bytes) pairs, as the transport would take it."""
     reply, at_us = (
         Reply(
-            Request(0, b"", "", 9, fixed_tokens or 10**6, bool(fixed_tokens)),
+            Request(0, sent, "", 9, fixed_tokens or 10**6, bool(fixed_tokens)),
             0,
             ReplyOptions(**reading),
         ),

@@ -153,6 +153,18 @@ def test_reasoning_that_was_never_streamed_does_not_flatter_tpot():
     assert (summary.output_tokens, summary.tpot_ms.mean) == (510, 10)
 
 
+@pytest.mark.parametrize(("sent", "tokens"), [(b'{"prediction":{}}', 10), (b"{}", 30)])
+def test_only_a_prediction_that_was_thrown_away_is_taken_off_the_output(sent, tokens):
+    sample = stream(*[WORD] * 10, closing(30, rejected_prediction_tokens=20), sent=sent)
+    assert sample.output_tokens == tokens
+
+
+def test_a_call_of_a_custom_tool_is_an_answer():
+    calls = [event({"tool_calls": [{"custom": part}]}) for part in ({"name": "f"}, {"input": "a"})]
+    summary = summary_of([stream(*calls, closing(2, "tool_calls"))])
+    assert (summary.requests.ok, summary.ttft_ms.mean) == (1, 100)
+
+
 def test_only_reasoning_has_a_ttft_and_no_first_answer():
     summary = summary_of([stream(*[event({"reasoning": "hm"})] * 3, closing(3, "length"))])
     assert (summary.ttft_ms.mean, summary.first_answer_ms) == (100, None)

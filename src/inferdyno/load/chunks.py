@@ -18,10 +18,19 @@ class Function(_Wire):
     arguments: str | dict[str, Any] | None = None
 
 
+class CustomTool(_Wire):
+    name: str | None = None
+    input: str | None = None
+
+
 class ToolCall(_Wire):
     function: Function | None = None
+    custom: CustomTool | None = None
     index: int | None = None
     id: Any = None
+
+    def called(self) -> Function | None:
+        return Function(self.custom.name, self.custom.input) if self.custom else self.function
 
 
 class Delta(_Wire):
@@ -41,7 +50,7 @@ class Delta(_Wire):
         return self.reasoning or self.reasoning_content or ""
 
     def tool_text(self) -> str:
-        functions = [self.function_call, *(call.function for call in self.tool_calls or ())]
+        functions = [self.function_call, *(call.called() for call in self.tool_calls or ())]
         return "".join(f"{f.name or ''}{f.arguments or ''}" for f in functions if f)
 
 
@@ -56,6 +65,7 @@ class Choice(_Wire):
 class TokenDetails(_Wire):
     cached_tokens: _Count | None = None
     reasoning_tokens: _Count | None = None
+    rejected_prediction_tokens: _Count | None = None
 
 
 class Usage(_Wire):

@@ -330,6 +330,12 @@ class Reply:
             None if self.error else self.request.input_tokens
         )
         sample.output_tokens = usage.completion_tokens or self._estimate_output_tokens()
+        details = usage.completion_tokens_details
+        rejected = details and details.rejected_prediction_tokens
+        # OpenAI counts what it threw away of a `prediction` as output. Some gateways use the same
+        # field for an engine's own drafts, which were never counted.
+        if rejected and b'"prediction":' in self.request.message:
+            sample.output_tokens = max(self.chunks, sample.output_tokens - rejected)
         if usage.prompt_tokens_details:
             sample.cached_tokens = usage.prompt_tokens_details.cached_tokens
         return not (usage.completion_tokens and usage.prompt_tokens)

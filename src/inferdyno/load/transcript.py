@@ -43,14 +43,14 @@ class TranscribedReply(Reply):
         self._reasoning.append(delta.reasoning_text())
         for call in delta.tool_calls or ():
             # A piece with no index goes on with the last call, unless it names a tool.
-            opens = call.function and call.function.name
+            opens = (piece := call.called()) and piece.name
             guessed = len(self._calls) if opens else max(0, len(self._calls) - 1)
             place = guessed if call.index is None else call.index
             # Some servers give every call the same index, and a new id.
             if opens and call.id and self._ids.setdefault(place, call.id) != call.id:
                 self._calls[object()] = self._calls.pop(place)
                 self._ids[place] = call.id
-            self._add_to_call(place, call.function)
+            self._add_to_call(place, piece)
         self._add_to_call("function_call", delta.function_call)
         try:
             entries = _logprob_entries(choice.logprobs)
