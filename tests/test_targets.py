@@ -18,6 +18,7 @@ from support import COMMAND, TESTS, all_text_in, cli, stored_samples, wait_until
 import inferdyno
 from inferdyno import InputError
 from inferdyno.spec import Hardware
+from inferdyno.study.access import for_storing
 from inferdyno.study.reading import load_study
 from inferdyno.study.resume import identity_of
 
@@ -317,6 +318,34 @@ def test_a_saved_token_reaches_the_container_by_the_environment(docker, engines,
     inferdyno.run(study, "run", on_progress=lambda _: seen.append(all_text_in(docker)))
     assert "token [redacted]" in all_text_in("run") and "--env=HF_TOKEN" in "".join(seen)
     assert "saved-token" not in all_text_in("run") + "".join(seen)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["-e", "KEY="], ["--env", "KEY="], ["--env=KEY="], ["-eKEY="], ["-e=KEY="], ["-ite", "KEY="]],
+)
+def test_a_key_in_dockers_flags_is_neither_in_its_command_nor_stored(flags):
+    *first, last = flags
+    given = [*first, f"{last}planted=1", "-e", "PLAIN=kept"]
+    study = study_with({"kind": "docker", "docker_args": given})
+    assert f" {' '.join(flags)[:-1]} -e PLAIN=kept " in inferdyno.render(study)["a"]
+    assert "planted" not in repr(
+        for_storing(load_study(study, on_this_machine=False).deployments["a"])
+    )
+
+
+def test_a_key_in_dockers_flags_reaches_the_container_by_the_environment(docker, engines):
+    target = {"kind": "docker", "docker_args": ["--env=HF_TOKEN=planted-flag"]}
+    env = {"FAKE_ENGINE": "{}", "TEST_MARK": engines.mark, "INDEX": "http://me:planted@index"}
+    received, commands = set(), set()
+
+    def look(_):
+        commands.add(all_text_in(docker))
+        received.update(each.environ()["HF_TOKEN"] for each in engines.processes())
+
+    inferdyno.run(study_with(target, env=env), "run", on_progress=look)
+    assert received == {"planted-flag"} and "--env=INDEX" in "".join(commands)
+    assert "planted" not in all_text_in("run") + "".join(commands)
 
 
 def test_the_container_of_a_killed_run_is_found(docker, engines):

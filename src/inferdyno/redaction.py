@@ -21,6 +21,8 @@ _SECRET_NAME = re.compile(
 # Wherever an engine may have found it.
 _HUB_TOKEN = re.compile(r"hf_[A-Za-z0-9]{30,}")
 _PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
+# As in docker's --env=NAME=VALUE and -eNAME=VALUE.
+VARIABLE_IN_A_FLAG = re.compile(r"(--[\w-]+(?==)|-[itq]*e)=?([\w.-]+)=(.*)", re.DOTALL)
 # As Kubernetes or a shell would expand it.
 _EXPANSION = re.compile(r"\$(?:\([^)]*\)|\{[^}]*\}|[A-Z_][A-Z0-9_]*\b)")
 # Like a flag, it ends the values of the flag before it.
@@ -45,6 +47,10 @@ def names_a_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def holds_a_secret(name: str, value: str) -> bool:
+    return bool(secrets_in(value, name) or _HUB_TOKEN.search(value))
+
+
 def secrets_in(value: object, name: str = "") -> list[str]:
     """Text under a secret's name, and the passwords in URLs, at any depth."""
     if isinstance(value, Mapping):
@@ -65,6 +71,8 @@ def secrets_in_command(arguments: Sequence[str]) -> list[str]:
             # vLLM takes several keys after one flag.
             following = takewhile(lambda each: not each.startswith("--"), arguments[place + 1 :])
             found += [value] if equals else _up_to_a_short_flag(list(following))
+        if variable := VARIABLE_IN_A_FLAG.fullmatch(argument):
+            found += secrets_in(variable[3], variable[2])
         with suppress(ValueError, RecursionError):
             found += secrets_in(json.loads(value if flag.startswith("-") else argument))
         # A shell's script is one argument.

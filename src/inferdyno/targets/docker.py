@@ -8,8 +8,9 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec.structs import asdict
@@ -19,7 +20,7 @@ from inferdyno.errors import DeploymentError
 from inferdyno.evidence.nvml import NvmlGpus
 from inferdyno.evidence.sampler import Source
 from inferdyno.records import Gpu, Placement
-from inferdyno.redaction import names_a_secret
+from inferdyno.redaction import VARIABLE_IN_A_FLAG, holds_a_secret
 from inferdyno.spec import Target as TargetSpec
 from inferdyno.targets import container as containers
 from inferdyno.targets import gpus
@@ -40,6 +41,7 @@ _REFUSED_FLAGS = (
 _REFUSED_SHORT_FLAGS = re.compile(r"-[itq]*[pPd]")
 # Not the user's own hub cache, in which a container would leave files that belong to root.
 _USUAL_VOLUME = "inferdyno-models"
+_ENV_FLAG = re.compile(r"--env|-[itq]*e")
 _ID_FILES = ".container-{}-"
 
 
@@ -101,6 +103,7 @@ class Docker(Target):
                 f"http://{LOOPBACK}:{network.port}",
             )
             env = expand_variables({name: container.env[name] for name in _private(container)})
+            env |= _split_off_secrets(order.deployment.target.docker_args)[1]
             if not os.environ.get("HF_TOKEN") and (saved := saved_hub_token(os.environ)):
                 shop.redact.add(saved)
                 env.setdefault("HF_TOKEN", saved[0])
@@ -161,7 +164,7 @@ def _command(order: Order, container: Container, port: int, chosen: list[Gpu]) -
         f"--volume={_cache_of(order)}:{containers.CACHE}",
         *(f"--volume={source}:{inside}:ro" for inside, source in mounts.items()),
         *(f"--env={each}" for each in dict.fromkeys([*env, "HF_TOKEN"])),
-        *order.deployment.target.docker_args,
+        *_split_off_secrets(order.deployment.target.docker_args)[0],
         f"--entrypoint={container.command[0]}",
         container.image,
         *container.command[1:],
@@ -169,7 +172,20 @@ def _command(order: Order, container: Container, port: int, chosen: list[Gpu]) -
 
 
 def _private(container: Container) -> list[str]:
-    return [k for k, value in container.env.items() if names_a_secret(k) or REFERENCE.search(value)]
+    return [k for k, v in container.env.items() if holds_a_secret(k, v) or REFERENCE.search(v)]
+
+
+def _split_off_secrets(docker_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The flags, with `-e KEY=VALUE` as `-e KEY`; and those variables."""
+    flags, variables = [], {}
+    for before, argument in pairwise(["", *docker_args]):
+        joined = f"--env={argument}" if _ENV_FLAG.fullmatch(before) else argument
+        if given := VARIABLE_IN_A_FLAG.fullmatch(joined):
+            flag, name, value = given.groups()
+            if _ENV_FLAG.fullmatch(flag) and holds_a_secret(name, value):
+                variables[name], argument = value, argument.removesuffix(f"={value}")
+        flags.append(argument)
+    return flags, variables
 
 
 def _mounts_for(model: Path) -> Iterator[tuple[Path, Path]]:
