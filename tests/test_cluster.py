@@ -16,6 +16,7 @@ from kube.site import KINDS, site_in
 from support import TESTS, all_text_in, cli, stored_samples, verdicts, wait_until
 
 import inferdyno
+from inferdyno.targets.cluster.kubectl import Kubectl
 
 pytestmark = pytest.mark.skipif(not IS_INSTALLED, reason="needs etcd and Kubernetes's programs")
 TOKEN = "planted-hub-token"
@@ -200,17 +201,18 @@ def test_what_a_killed_run_left_is_found_and_nothing_else_is_touched(site):
     assert [each["metadata"]["name"] for each in site.objects()] == ["theirs"]
 
 
-def test_a_users_copy_of_a_rendered_deployment_is_left_alone(site):
-    *_, copy = yaml.safe_load_all(inferdyno.render(site.study())["l40s"])
+def test_a_users_copy_of_a_rendered_job_or_deployment_is_left_alone(site):
+    job, *_, copy = yaml.safe_load_all(inferdyno.render(site.study())["l40s"])
+    site.kubectl("create", "-f", "-", sent=json.dumps(job))
     del copy["metadata"]["ownerReferences"]
     copy["metadata"]["name"], copy["spec"]["replicas"] = "production", 0
     site.kubectl("create", "-f", "-", sent=json.dumps(copy))
-    assert inferdyno.cleanup("study.yaml") == [] and len(site.objects("deployments")) == 1
+    assert inferdyno.cleanup("study.yaml") == [] and len(site.objects("jobs,deployments")) == 2
 
 
 def test_cleanup_needs_neither_every_right_nor_the_studys_files(site, cluster, monkeypatch):
     job = next(yaml.safe_load_all(inferdyno.render(site.study())["l40s"]))
-    site.kubectl("create", "-f", "-", sent=json.dumps(job))
+    Kubectl(CONTEXT, site.name).create(job)
     site.study(workloads={"own": {"prompts": "gone.txt"}})
     config = json.loads(cluster.config.read_text())
     config["users"][0]["user"]["as"] = "ann"

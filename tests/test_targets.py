@@ -355,9 +355,11 @@ def test_the_container_of_a_killed_run_is_found(docker, engines):
         wait_until(lambda: stored_samples("run"))
         run.kill()
     assert "planted-token" not in all_text_in(docker)
+    copied = re.findall(r"--label=(\S+)", inferdyno.render("study.yaml")["a"])
+    (docker / "theirs").write_text(json.dumps({"labels": copied}))
     assert [each.removed for each in inferdyno.cleanup(docker=True)] == [False]
     assert [each.removed for each in inferdyno.cleanup("study.yaml")] == [True]
-    assert list(docker.iterdir()) == []
+    assert list(docker.iterdir()) == [docker / "theirs"]
 
 
 def saturating():

@@ -37,7 +37,7 @@ def cleanup(
     remove: bool | None = None,
     on_warning: Callable[[str], None] = warnings.warn,
 ) -> list[Leftover]:
-    """What inferdyno labelled: of one study, in its targets; or of all, in one namespace or Docker.
+    """What inferdyno created: of one study, in its targets; or of all, in one namespace or Docker.
 
     One study's are removed, and all studies' only listed, unless `remove` says otherwise. It
     cannot tell a run that is still going from one that was killed. `on_warning` is told of each
@@ -92,7 +92,7 @@ def _in_cluster(
     forbidden: dict[str, DeploymentError] = {}
     for kind in reversed(KINDS):
         try:
-            listed[kind] = kubectl.items(kind, labels)
+            listed[kind] = kubectl.own_items(kind, labels)
         except DeploymentError as error:
             if "(Forbidden)" in str(error):
                 forbidden[kind] = error
@@ -107,14 +107,7 @@ def _in_cluster(
         Receipt.of(kind, each): each["metadata"]["labels"].get(STUDY_LABEL, "")
         for kind, items in listed.items()
         for each in items
-        if _is_ours(kind, each["metadata"])
     }
     if removing:
         tenancy.remove(kubectl, list(found))
     return [Leftover(place, each.kind, each.name, study, removing) for each, study in found.items()]
-
-
-def _is_ours(kind: str, metadata: Object) -> bool:
-    """Labels are not enough: what an operator makes has them, and so has a user's copy."""
-    owners = [(each["kind"], each["name"]) for each in metadata.get("ownerReferences", ())]
-    return not owners if kind == "Job" else ("Job", metadata["name"]) in owners

@@ -43,6 +43,8 @@ _REFUSED_SHORT_FLAGS = re.compile(r"-[itq]*[pPd]")
 _USUAL_VOLUME = "inferdyno-models"
 _ENV_FLAG = re.compile(r"--env|-[itq]*e")
 _ID_FILES = ".container-{}-"
+# `render` leaves it out, so that `cleanup` spares a container that was started from what it prints.
+_STARTED_BY_RUN = "inferdyno/started-by=run"
 
 
 class Docker(Target):
@@ -70,7 +72,8 @@ class Docker(Target):
         command = _command(
             order, container_for(order), containers.PORT, gpus.presumed(order.deployment)
         )
-        return f"# `run` picks the port and the GPUs, and adds --cidfile.\n{shlex.join(command)}"
+        note = "# `run` picks the port and the GPUs, and adds --cidfile and a label of its own."
+        return f"{note}\n{shlex.join(command)}"
 
     @contextmanager
     def start(self, order: Order, shop: Workshop) -> Iterator[Running]:
@@ -99,7 +102,7 @@ class Docker(Target):
         with open_network(confine=False) as network:
             docker, run, *rest = _command(order, container, network.port, record.gpus)
             command, url = (
-                [docker, run, f"--cidfile={id_file}", *rest],
+                [docker, run, f"--cidfile={id_file}", f"--label={_STARTED_BY_RUN}", *rest],
                 f"http://{LOOPBACK}:{network.port}",
             )
             env = expand_variables({name: container.env[name] for name in _private(container)})
@@ -133,6 +136,7 @@ class Docker(Target):
 def find_containers(labels: dict[str, str]) -> list[tuple[str, str]]:
     """The id and the study of each."""
     filters = [f"--filter=label={name}={value}" for name, value in labels.items()]
+    filters.append(f"--filter=label={_STARTED_BY_RUN}")
     form = f'--format={{{{.ID}}}} {{{{.Label "{containers.STUDY_LABEL}"}}}}'
     lines = output_of(["docker", "ps", "--all", *filters, form]).splitlines()
     return [(found, study) for found, _, study in (line.partition(" ") for line in lines)]

@@ -19,6 +19,8 @@ KINDS = {
     "RayService": ("apis/ray.io/v1", "rayservices"),
 }
 _REQUEST_TIMEOUT_S = 30
+# The API server records who wrote an object's fields, and no copy of a manifest carries that.
+_FIELD_MANAGER = "inferdyno"
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -56,16 +58,26 @@ class Kubectl(msgspec.Struct, frozen=True):
         )
         return found
 
-    def items(self, kind: str, labels: dict[str, str]) -> list[Object]:
+    def items(self, kind: str, labels: dict[str, str], *flags: str) -> list[Object]:
         selector = ",".join(f"{name}={value}" for name, value in labels.items())
-        items: list[Object] = self.get(kind, f"--selector={selector}").get("items", [])
+        items: list[Object] = self.get(kind, f"--selector={selector}", *flags).get("items", [])
         return items
+
+    def own_items(self, kind: str, labels: dict[str, str]) -> list[Object]:
+        """Labels are not enough: what an operator makes has them, and so has a user's copy."""
+        return [
+            each
+            for each in self.items(kind, labels, "--show-managed-fields")
+            if any(
+                fields.get("manager") == _FIELD_MANAGER
+                for fields in each["metadata"].get("managedFields", ())
+            )
+        ]
 
     def create(self, manifest: Object) -> Object:
         """Never `apply`, which would take over an object of the same name."""
-        created: Object = json.loads(
-            self.run("create", "--validate=strict", "-f", "-", "-o=json", body=manifest)
-        )
+        flags = "--validate=strict", f"--field-manager={_FIELD_MANAGER}", "-o=json"
+        created: Object = json.loads(self.run("create", *flags, "-f", "-", body=manifest))
         return created
 
     def replace_field(self, receipt: Receipt, path: str, value: object) -> None:
