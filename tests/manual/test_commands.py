@@ -123,4 +123,4 @@ def test_the_engine_serves(line, model_folder):
 def test_python_runs(code, url):
     shutil.rmtree("runs/first")
     exec(code.replace("localhost:8000", url), {})
-    assert Path("first.html").exists()
+    assert all(Path(each).exists() for each in re.findall(r'"(runs/\w+|\w+\.html)"', code))
