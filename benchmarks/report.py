@@ -1,4 +1,8 @@
-"""How long `inferdyno report -o page.html` takes as a whole command, and Chromium to open it."""
+"""How long `inferdyno report -o page.html` takes as a whole command, and Chromium to open it.
+
+With other targets than a run's own, every figure is made again from the samples.
+Arguments choose the cases whose names hold them, as in `report.py "3 cells" 128-token`.
+"""
 
 import random
 import shutil
@@ -31,9 +35,10 @@ def many_runs(folder, runs, levels, requests):
         write_run(folder / f"run-{number}", {"vllm": own})
 
 
-def many_samples(folder, tokens, cells):
+def many_samples(folder, tokens, cells, repeats=1):
     slots = [100 * (place + 1) for place in range(cells)]
-    timing = {"noise": 0.2, "tokens": tokens, "waves": -(-1_000_000 // sum(slots))}
+    waves = -(-1_000_000 // (sum(slots) * repeats))
+    timing = {"noise": 0.2, "tokens": tokens, "waves": waves, "repeats": repeats}
     write_run(folder, {"vllm": deployment(dict.fromkeys(slots, 80), 3, **timing)})
 
 
@@ -43,6 +48,7 @@ CASES = {
     "a million 16-token requests in 1 cell": lambda folder: many_samples(folder, 16, 1),
     "a million 16-token requests in 4 cells": lambda folder: many_samples(folder, 16, 4),
     "a million 128-token requests in 4 cells": lambda folder: many_samples(folder, 128, 4),
+    "a million 128-token requests in 3 repeats": lambda folder: many_samples(folder, 128, 1, 3),
 }
 
 
@@ -83,4 +89,5 @@ def measure(name, write, scratch, browser):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, open_browser() as browser:
         for name, write in CASES.items():
-            measure(name, write, Path(scratch), browser)
+            if any(words in name for words in sys.argv[1:] or [""]):
+                measure(name, write, Path(scratch), browser)

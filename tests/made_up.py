@@ -47,9 +47,10 @@ def write_run(folder, deployments, slo=None, command="run", **manifest):
             url=spec.url, served_model=spec.model, command=None if spec.url else ["serve"],
         )  # fmt: skip
         cells = [
-            _cell(folder, f"{number}-{slots}-{factor}", slots, ttft * factor, group, **timing)
+            _cell(folder, f"{number}-{slots}-{factor}", slots, ttft * factor, group, n, **timing)
             for slots, ttft in ttft_ms.items()
             for group, factor in timing.get("groups", {None: 1}).items()
+            for n in range(timing.get("repeats", 1))
         ]
         for record in cells:
             columns = to_columns(read_samples(folder, record.samples))
@@ -71,9 +72,11 @@ def write_run(folder, deployments, slo=None, command="run", **manifest):
 
 
 def _cell(
-    folder, stem, slots, ttft_ms, group, *, groups=(None,), waves=8, jitter_ms=0, noise=0,
-    gap_ms=10, tokens=11, input_tokens=128, cache="cold", checks=(_PASSED,), watched=False,
+    folder, stem, slots, ttft_ms, group, repeat, *, groups=(None,), repeats=1, waves=8, noise=0,
+    jitter_ms=0, gap_ms=10, tokens=11, input_tokens=128, cache="cold", checks=(_PASSED,),
+    watched=False,
 ):  # fmt: skip
+    stem += f"-{repeat}" * (repeats > 1)
     rng, samples, free_at = random.Random(f"{folder.name}{stem}"), [], [0] * slots
     for index in range(waves * slots):
         ttft = (ttft_ms + jitter_ms * (-1) ** (index // slots)) * rng.lognormvariate(0, noise)
@@ -97,7 +100,7 @@ def _cell(
     return CellRecord(
         cell=Cell(
             workload="chat", group=group, groups=len(groups), shape=shape, cache=cache,
-            load=Load(concurrency=slots, requests=len(samples)),
+            load=Load(concurrency=slots, requests=len(samples)), repeat=repeat,
         ),
         fingerprint=stem, launch=0, started="", finished=True, checks=list(checks),
         samples=_stored(folder, f"{stem}.jsonl", samples),

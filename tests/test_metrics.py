@@ -68,6 +68,25 @@ def test_a_tpot_target_holds_for_one_token_and_not_for_a_buffered_stream():
     assert not summary_of([request(gap_ms=0, gaps_us=[])], {"tpot_p95": 0.03}).slo[0].met
 
 
+@pytest.mark.parametrize("longest_us", [9, 900, 99_999_999, 4_000_000_000])
+def test_itl_is_that_of_every_gap_of_the_successes_however_long(longest_us):
+    rng = np.random.default_rng(0)
+    gaps = [(longest_us ** rng.random(n % 7 * 9) - 1).astype(int).tolist() for n in range(200)]
+    samples = [
+        request(n, gaps_us=own, error=None if n % 5 else "timeout") for n, own in enumerate(gaps)
+    ]
+    columns = to_columns([samples[:1], [], samples[1:120], samples[120:]])
+    assert columns.arrivals.tolist() == [len(own) + 1 for own in gaps]
+    every = [gap / 1000 for n, own in enumerate(gaps) if n % 5 for gap in own]
+    itl = summarize_repeats([columns], cell_with(), {}).itl_ms
+    expected = np.mean(every), *np.percentile(every, [50, 90, 95, 99])
+    assert (itl.mean, itl.p50, itl.p90, itl.p95, itl.p99) == approx(expected, rel=1e-12)
+
+
+def test_a_gap_across_a_step_back_of_the_clock_counts_as_none():
+    assert summary_of([request(gaps_us=[-5, 2000])]).itl_ms.mean == 1
+
+
 def test_itl_comes_from_a_fair_draw_when_streams_were_skimmed():
     # Early requests were all read token by token, and must not outweigh the later, slower ones.
     samples = [request(n, gap_ms=10) for n in range(500)]

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from made_up import deployment, write_run
 from support import TESTS, cli, strict_json
 
 import inferdyno
@@ -42,6 +43,14 @@ def test_a_missing_request_is_found_and_its_cell_gives_no_figures(run):
     assert (done.returncode, "has 7 lines, and should have 8" in done.stdout) == (1, True)
     damaged, sound = inferdyno.report("run").cells
     assert (damaged.eligible, damaged.ttft_ms, sound) == (False, None, run.cells[1])
+
+
+@pytest.mark.parametrize("damaged", ["[1.000,", "[[1],0,", '["]",0,'])
+def test_damaged_gaps_give_no_figures(damaged):
+    path = write_run("run", {"a": deployment({1: 100})}) / "samples/0-1-1.jsonl"
+    path.write_text(path.read_text().replace("[10000,", damaged, 1))
+    [cell] = inferdyno.report("run").cells
+    assert (cell.eligible, cell.itl_ms, path.name in cell.checks[0].reason) == (False, None, True)
 
 
 def test_several_runs_are_compared_and_a_damaged_one_is_named(serve):

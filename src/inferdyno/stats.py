@@ -1,6 +1,8 @@
 """Statistics that know nothing of language models."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import Any, Literal, TypeVar, final
 
@@ -92,15 +94,33 @@ def in_order(values: NDArray[Any]) -> NDArray[Any]:
 
 def quantiles(ordered: NDArray[Any], shares: Values) -> Values:
     """Linearly interpolated, as by np.quantile, whose overhead is most of a small run's report."""
-    ranks = shares * (len(ordered) - 1)
+    return _interpolated(ordered.take, len(ordered), shares)
+
+
+def _interpolated(at_rank: Callable[[Any], Any], count: int, shares: Values) -> Values:
+    ranks = shares * (count - 1)
     below = ranks.astype(np.intp)
-    low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
+    low, high = at_rank(below), at_rank(np.minimum(below + 1, count - 1))
     between: Values = low + (high - low) * (ranks - below)
     return between
 
 
 def describe(values: NDArray[Any]) -> Distribution | None:
     return describe_ordered(in_order(values))
+
+
+def describe_whole_numbers(pieces: list[NDArray[np.uint32]]) -> Distribution | None:
+    """Where there are more of them than their range holds, counting spares a sorted copy."""
+    if not (count := sum(map(len, pieces))):
+        return None
+    if (highest := int(max(each.max(initial=0) for each in pieces))) >= count:
+        return describe(np.concatenate(pieces))
+    counts = np.zeros(highest + 1, np.int64)
+    for each in pieces:
+        np.add.at(counts, each, 1)
+    mean = int(counts @ np.arange(highest + 1)) / count
+    at_rank = partial(counts.cumsum().searchsorted, side="right")
+    return Distribution(mean, *_interpolated(at_rank, count, PERCENTILE_SHARES).tolist())
 
 
 def describe_ordered(ordered: NDArray[Any]) -> Distribution | None:
@@ -110,7 +130,7 @@ def describe_ordered(ordered: NDArray[Any]) -> Distribution | None:
     return Distribution(mean, *quantiles(ordered, PERCENTILE_SHARES).tolist())
 
 
-def pooled_quantiles(groups: list[list[float]], shares: Values) -> list[float]:
+def pooled_quantiles(groups: Sequence[Sequence[float]], shares: Values) -> list[float]:
     """Each group weighs the same. With groups of one size, these are the plain quantiles."""
     values = np.concatenate(groups)
     order = np.argsort(values)
@@ -120,7 +140,7 @@ def pooled_quantiles(groups: list[list[float]], shares: Values) -> list[float]:
     return list(np.interp(wanted, centres, values[order]).tolist())
 
 
-def percentile_errors(groups: list[list[float]], count: int) -> list[float]:
+def percentile_errors(groups: Sequence[Sequence[float]], count: int) -> list[float]:
     """Relative, from the order statistics that hold each percentile 95 times in 100."""
     reach = 1.96 * np.sqrt(PERCENTILE_SHARES * (1 - PERCENTILE_SHARES) / count)
     ends = pooled_quantiles(groups, np.append(PERCENTILE_SHARES - reach, PERCENTILE_SHARES + reach))
@@ -154,11 +174,12 @@ def ratio_from_batches(value: float, amounts: Values, sizes: Values) -> Estimate
 
     This is the ratio estimator's variance (Cochran, Sampling Techniques, section 6.4).
     """
-    count = int(((amounts > 0) | (sizes > 0)).sum())
-    if count < 2 or not amounts.sum() or not sizes.sum():
+    count = int(np.count_nonzero((amounts > 0) | (sizes > 0)))
+    amount, size = float(amounts.sum()), float(sizes.sum())
+    if count < 2 or not amount or not size:
         return Estimate(value)
-    residuals = amounts - sizes * amounts.sum() / sizes.sum()
-    error = math.sqrt((residuals**2).sum() * count / (count - 1)) / float(amounts.sum())
+    residuals = amounts - sizes * amount / size
+    error = math.sqrt((residuals**2).sum() * count / (count - 1)) / amount
     return estimate(value, error, count - 1)
 
 

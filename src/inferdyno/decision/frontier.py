@@ -108,7 +108,6 @@ def frontier_of(points: list[Point], latency: str, merit: Merit) -> Frontier | N
 
 
 def _verdict(ours: Estimate, theirs: Estimate) -> str:
-    found = ratio(ours, theirs)
-    if 1 / _BEYOND_NOISE < found.value < _BEYOND_NOISE:
-        return found.verdict
-    return "higher" if found.value > 1 else "lower"
+    if 1 / _BEYOND_NOISE < (times := ours.value / theirs.value) < _BEYOND_NOISE:
+        return ratio(ours, theirs).verdict
+    return "higher" if times > 1 else "lower"

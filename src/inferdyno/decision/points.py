@@ -164,7 +164,7 @@ def _latency_errors(groups: list[CellResult]) -> dict[str, float]:
     errors: dict[str, float] = {}
     count = sum(each.requests.ok or 0 for each in groups)
     for figure in ("ttft", "tpot", "e2e"):
-        values = [each.sketch.values.get(f"{figure}_ms", []) for each in groups if each.sketch]
+        values = [each.sketch.values.get(f"{figure}_ms", ()) for each in groups if each.sketch]
         if values and all(values):
             names = (f"{figure}_{name}" for name in PERCENTILES)
             errors.update(zip(names, percentile_errors(values, count), strict=True))

@@ -2,14 +2,16 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import chain
-from operator import attrgetter
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from inferdyno.metrics.gaps import Gaps, read_gaps
 from inferdyno.records import Sample
 from inferdyno.stats import Values
 
@@ -57,8 +59,8 @@ class Columns:
     truncated: Mask
     arrivals: Values
     repeat: Values
-    # Of all successful requests together.
-    gaps_us: NDArray[np.uint32]
+    # Of all successful requests, in order. They are too many to copy into one array.
+    gaps_us: list[Gaps]
     tally: Tally
 
     def __len__(self) -> int:
@@ -75,36 +77,39 @@ _MOMENTS = (
     "sent_us", "ended_us", "due_us", "first_token_us", "first_answer_us", "last_token_us",
     "finished_us",
 )  # fmt: skip
-_LONGEST_GAP_US = 2**32 - 1
 
 
-def to_columns(batches: Iterable[list[Sample]]) -> Columns:
+def to_columns(batches: Iterable[Sequence[Sample]]) -> Columns:
     # Arrays grow in place, where a list of pieces would need twice the memory to join.
     numbers = {name: array("d") for name in (*_COPIED, "arrivals")}
     flags = {name: bytearray() for name in _FLAGS}
-    gaps, tally = array("I"), Tally()
-    for batch in batches:
+    gaps, tally = [], Tally()
+    for batch in filter(None, batches):
+        rows = map(msgspec.structs.astuple, batch)
+        own = dict(zip(Sample.__struct_fields__, zip(*rows, strict=True), strict=True))
         for name in _COPIED:
-            numbers[name].frombytes(_floats(list(map(attrgetter(name), batch))))
-        numbers["arrivals"].frombytes(_floats([len(each.gaps_us) + 1 for each in batch]))
-        flags["ok"].extend([each.error is None for each in batch])
+            numbers[name] += _floats(own[name])
+        ok = bytes([error is None for error in own["error"]])
+        flags["ok"] += ok
         for name in ("answered", "skimmed", "truncated"):
-            flags[name].extend(map(attrgetter(name), batch))
-        flags["estimated"].extend(["tokens_estimated" in each.warnings for each in batch])
-        flags["tool_calls_held"].extend(["tool_calls_held" in each.warnings for each in batch])
-        of_successes = chain.from_iterable([each.gaps_us for each in batch if not each.error])
-        clipped = np.fromiter(of_successes, np.int64).clip(0, _LONGEST_GAP_US)
-        gaps.frombytes(clipped.astype(np.uint32).tobytes())
-        for each in batch:
-            if each.error:
-                tally.errors[each.error] += 1
-                tally.messages.setdefault(each.error, each.message or "")
-            if each.warnings:
-                tally.warnings.update(each.warnings)
+            flags[name].extend(own[name])
+        flags["estimated"].extend(["tokens_estimated" in each for each in own["warnings"]])
+        flags["tool_calls_held"].extend(["tool_calls_held" in each for each in own["warnings"]])
+        gaps_us, counts = read_gaps(msgspec.json.encode(own["gaps_us"]), len(batch))
+        numbers["arrivals"].frombytes((counts + 1.0).tobytes())
+        if not all(ok):
+            gaps_us = gaps_us[np.frombuffer(ok, np.bool_).repeat(counts)]
+            for error, message in zip(own["error"], own["message"], strict=True):
+                if error:
+                    tally.errors[error] += 1
+                    tally.messages.setdefault(error, message or "")
+        gaps.append(gaps_us)
+        if any(own["warnings"]):
+            tally.warnings.update(chain.from_iterable(own["warnings"]))
     columns = {name: np.frombuffer(values, np.float64) for name, values in numbers.items()}
-    columns["repeat"] = np.broadcast_to(0.0, len(columns["index"]))
+    columns["repeat"] = np.zeros(len(flags["ok"]))
     masks = {name: np.frombuffer(values, np.bool_) for name, values in flags.items()}
-    return Columns(**columns, **masks, gaps_us=np.frombuffer(gaps, np.uint32), tally=tally)  # type: ignore[arg-type]
+    return Columns(**columns, **masks, gaps_us=gaps, tally=tally)  # type: ignore[arg-type]
 
 
 def end_to_end(repeats: list[Columns]) -> Columns:
@@ -121,11 +126,15 @@ def end_to_end(repeats: list[Columns]) -> Columns:
             getattr(each, name) + shift if name in _MOMENTS else getattr(each, name)
             for each, shift in zip(repeats, shifts, strict=True)
         ])
-        for name in (*_COPIED, *_FLAGS, "arrivals", "gaps_us")
+        for name in (*_COPIED, *_FLAGS, "arrivals")
     }  # fmt: skip
     repeat = np.repeat(np.arange(len(repeats), dtype=np.float64), list(map(len, repeats)))
-    return Columns(**joined, repeat=repeat, tally=tally)
+    gaps = [piece for each in repeats for piece in each.gaps_us]
+    return Columns(**joined, gaps_us=gaps, repeat=repeat, tally=tally)
 
 
-def _floats(values: list[int | None]) -> bytes:
-    return np.array(values, np.float64).tobytes()
+def _floats(values: tuple[Any, ...]) -> "array[float]":
+    # Most fields are the same in every sample, and comparing is quicker than converting.
+    if (first := values[0]) is values[-1] and values.count(first) == len(values):
+        return array("d", [np.nan if first is None else first]) * len(values)
+    return array("d", np.fromiter(values, np.float64, len(values)).tobytes())

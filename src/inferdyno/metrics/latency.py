@@ -1,9 +1,9 @@
 """The figures of each single request: one formula a function, NaN where undefined."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferdyno.metrics.columns import Columns, Mask
+from inferdyno.metrics.gaps import Gaps
 from inferdyno.spec import Cache
 from inferdyno.stats import Values, lot_of
 
@@ -48,11 +48,12 @@ def read_token_by_token(samples: Columns) -> Mask:
     return fair
 
 
-def itl_us(samples: Columns) -> NDArray[np.uint32]:
+def itl_us(samples: Columns) -> list[Gaps]:
     if not samples.skimmed.any():
         return samples.gaps_us
     gaps_each = (samples.arrivals[samples.ok] - 1).astype(np.int64)
-    return samples.gaps_us[np.repeat(read_token_by_token(samples)[samples.ok], gaps_each)]
+    fair = np.repeat(read_token_by_token(samples)[samples.ok], gaps_each)
+    return [np.concatenate(samples.gaps_us)[fair]]
 
 
 def chunks_an_arrival(samples: Columns) -> float:

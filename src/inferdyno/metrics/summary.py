@@ -22,6 +22,7 @@ from inferdyno.stats import (
     Values,
     describe,
     describe_ordered,
+    describe_whole_numbers,
     in_order,
     means_agree,
     quotient,
@@ -165,7 +166,7 @@ def summarize(samples: Columns, cell: Cell, slo: Slo) -> Summary:
         ttft_requests=len(ordered["ttft_ms"]),
         first_answer_ms=of_successes(latency.first_answer_ms(samples)),
         tpot_ms=described["tpot_ms"],
-        itl_ms=_in_ms(describe(latency.itl_us(samples))),
+        itl_ms=_in_ms(describe_whole_numbers(latency.itl_us(samples))),
         itl_requests=int(latency.read_token_by_token(samples).sum()),
         e2e_ms=described["e2e_ms"],
         decode_tokens_per_s=described["decode_tokens_per_s"],
@@ -243,7 +244,8 @@ def _stream_warnings(samples: Columns) -> list[str]:
 
 
 def _total(values: Values) -> int | None:
-    return None if np.isnan(values).all() else int(np.nansum(values))
+    known = values[~np.isnan(values)]
+    return int(known.sum()) if len(known) else None
 
 
 def _in_ms(in_us: Distribution | None) -> Distribution | None:

@@ -114,9 +114,12 @@ def _build(
     for (folder, manifest), run, names in zip(runs, run_ids, names_by_run, strict=True):
         own = deployment_results(manifest, names, run, pricing.prices)
         deployments += (own := [pricing.applied_to(each) for each in own])
+        retargeted = slo != manifest.slo
         timed += [] if manifest.command == "eval" else own
         for deployment, record in zip(own, manifest.deployments.values(), strict=True):
-            results = read_cells(folder, deployment.name, record.spec, record.cells, slo)
+            results = read_cells(
+                folder, deployment.name, record.spec, record.cells, slo, retargeted
+            )
             results += [imported_result(each, deployment.name, slo) for each in record.imported]
             cells += [_priced(each, deployment, pricing.cost) for each in results]
             limits += limits_of(deployment, results)

@@ -93,7 +93,7 @@ def plot(
 
 
 def timeline(
-    requests: list[tuple[float, float, float, bool]], gauges: dict[str, dict[str, Series]]
+    requests: Sequence[tuple[float, float, float, bool]], gauges: dict[str, dict[str, Series]]
 ) -> str:
     """A bar for each request, above a panel for each gauge. A gauge has series by their style."""
     right = _TIMELINE_WIDTH - _RIGHT

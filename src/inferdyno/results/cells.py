@@ -20,11 +20,7 @@ from inferdyno.metrics.gpus import (
 from inferdyno.metrics.server import ServerFigures, server_figures
 from inferdyno.metrics.sketch import series_of
 from inferdyno.metrics.summary import Figures, Summary, summarize_repeats, with_shared_ttft
-from inferdyno.records import (
-    CellRecord,
-    Check,
-    ClientRecord,
-)
+from inferdyno.records import CellRecord, Check, ClientRecord, StoredFile
 from inferdyno.results.summaries import kept_summary
 from inferdyno.spec import Cell, Deployment, Slo
 from inferdyno.store.files import read_readings, read_samples
@@ -69,8 +65,9 @@ def read_cells(
     deployment: Deployment,
     records: list[CellRecord],
     slo: Slo,
+    other_targets: bool = False,
 ) -> list[CellResult]:
-    """One result for each cell, repeats together."""
+    """One result for each cell, repeats together. No kept summary holds for `other_targets`."""
     repeats: dict[Cell, list[CellRecord]] = defaultdict(list)
     for record in records:
         repeats[replace(record.cell, repeat=0)].append(record)
@@ -79,7 +76,7 @@ def read_cells(
     for cell, own in repeats.items():
         checks = worst_of_each([each.checks if each.finished else [CUT_SHORT] for each in own])
         alone = len(own) == 1 and not (cell.ttft_key or own[0].shared_with)
-        summary = kept_summary(folder, own[0], slo) if alone else None
+        summary = kept_summary(folder, own[0], slo) if alone and not other_targets else None
         if summary is None:
             parts, damage = _read(folder, own)
             checks, summary = damage or checks, summarize_repeats(parts, cell, slo)
@@ -130,9 +127,16 @@ def _cell_result(
 def _read(folder: Path, records: list[CellRecord]) -> tuple[list[Columns], list[Check]]:
     """A damaged file gives no samples, and a failed check that says why."""
     try:
-        return [to_columns(read_samples(folder, each.samples)) for each in records], []
+        return [_columns(folder, each.samples) for each in records], []
     except DamagedRunError as error:
         return [to_columns([])], [_not_intact(error)]
+
+
+def _columns(folder: Path, stored: StoredFile) -> Columns:
+    try:
+        return to_columns(read_samples(folder, stored))
+    except msgspec.ValidationError as error:
+        raise DamagedRunError(f"{stored.path} holds damaged gaps: {error}") from None
 
 
 def _not_intact(error: DamagedRunError) -> Check:

@@ -3,16 +3,23 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 
 from inferdyno.errors import DamagedRunError
 from inferdyno.records import Reading, Sample, StoredFile
 
+
+class _SampleWithRawGaps(Sample, gc=False):
+    gaps_us: msgspec.Raw = msgspec.Raw(b"[]")  # type: ignore[assignment]
+
+
 _BLOCK_BYTES = 2**18
+_decode_with_raw_gaps = msgspec.json.Decoder(_SampleWithRawGaps).decode_lines
 _decode_samples = msgspec.json.Decoder(Sample).decode_lines
 _decode_readings = msgspec.json.Decoder(Reading).decode_lines
 _Line = TypeVar("_Line")
@@ -48,14 +55,14 @@ class AppendedFile:
 
 def read_blocks(folder: Path, stored: StoredFile) -> Iterator[bytes]:
     """Whole lines, a block at a time. At the end it checks them against the seal."""
-    if Path(stored.path).is_absolute() or ".." in Path(stored.path).parts:
+    if stored.path.startswith("/") or ".." in stored.path.split("/"):
         raise DamagedRunError(f"{stored.path} lies outside the run's folder")
     digest, lines = hashlib.sha256(), 0
     try:
         with (folder / stored.path).open("rb") as file:
             while block := file.read(_BLOCK_BYTES) + file.readline():
                 digest.update(block)
-                lines += block.count(b"\n")
+                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
                 # A kill or a full disk can leave half a line at the end.
                 yield block[: block.rfind(b"\n") + 1]
     except OSError as error:
@@ -71,11 +78,14 @@ def check_seal(folder: Path, stored: StoredFile) -> None:
         pass
 
 
-def read_samples(folder: Path, stored: StoredFile) -> Iterator[list[Sample]]:
-    """In batches, so that a million samples are never in memory as objects."""
+def read_samples(folder: Path, stored: StoredFile) -> Iterator[Sequence[Sample]]:
+    """In batches, so that a million samples are never in memory as objects.
+
+    Their `gaps_us` are still JSON, which `to_columns` reads.
+    """
     for block in read_blocks(folder, stored):
         try:
-            yield decode_samples(block)
+            yield _decode_with_raw_gaps(block)
         except (ValueError, msgspec.MsgspecError) as error:
             raise DamagedRunError(f"{stored.path} holds a damaged sample: {error}") from None
 

@@ -7,6 +7,7 @@ import numpy as np
 from inferdyno.decision.curves import Curve
 from inferdyno.decision.frontier import Frontier, latencies_to_show
 from inferdyno.decision.points import Point
+from inferdyno.metrics.sketch import Series
 from inferdyno.reporting import svg
 from inferdyno.reporting.blocks import Chart, Charts, Section, without_empty
 from inferdyno.reporting.model import Report
@@ -86,7 +87,7 @@ def timeline_chart(result: CellResult) -> Charts | None:
     def percent(name: str) -> list[tuple[float, float]]:
         return [(at, 100 * share) for at, share in readings.get(name, ())]
 
-    gauges = {
+    gauges: dict[str, dict[str, Series]] = {
         "running and queued": {
             "c0": readings.get("running", []),
             "c3": readings.get("waiting", []),
