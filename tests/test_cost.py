@@ -100,6 +100,25 @@ def test_one_measurement_is_priced_on_every_provider_with_its_accelerator():
     assert priced.basis == "cost" and any("over 6 months old" in each for each in priced.caveats)
 
 
+@pytest.mark.parametrize(
+    ("kind", "offers"), [("h100-sxm", ["aws/p5.48xlarge"]), ("h100-pcie", []), ("h100", [])]
+)
+def test_a_price_is_offered_only_for_a_card_that_it_is_known_to_be_for(kind, offers):
+    run = write_run(
+        "run",
+        {"a": deployment({1: 10}, spec={"hardware": {"accelerator": kind, "accelerators": 1}})},
+    )
+    assert [each.tariff.instance.name for each in inferdyno.report(run).quotes] == offers
+    assert inferdyno.report(run, price="lambda/h100").quotes[0].tariff.usd_per_hour == 2.8
+
+
+def test_its_own_instance_does_not_take_the_place_of_one_of_five_others():
+    prices_in("instance,price,gpu,gpus\n" + "".join(f"p/{n},{n},t4,1\n" for n in range(1, 9)))
+    run = write_run("run", {"a": deployment({1: 10}, spec={"hardware": {"accelerator": "t4"}})})
+    quotes = inferdyno.report(run, prices="prices.csv", price="p/2").quotes
+    assert [each.tariff.usd_per_hour for each in quotes] == [2, 1, 3, 4, 5, 6]
+
+
 def test_a_price_given_later_must_fit_what_was_measured():
     run = write_run(
         "run",

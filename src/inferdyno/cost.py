@@ -9,7 +9,7 @@ from typing import final
 import msgspec
 from msgspec.structs import replace
 
-from inferdyno.catalog.accelerators import is_of_kind
+from inferdyno.catalog.accelerators import is_of_kind, is_surely
 from inferdyno.catalog.prices import instance_named
 from inferdyno.errors import InputError
 from inferdyno.records import Instance
@@ -141,8 +141,8 @@ def months_old(instance: Instance) -> int | None:
 
 
 def tariffs_for(kind: str, accelerators: int, prices: Mapping[str, Instance]) -> list[Tariff]:
-    """Every instance that has enough of that kind, the cheapest first."""
-    suitable = [i for i in prices.values() if i.accelerator and is_of_kind(kind, i.accelerator)]
+    """Every instance that is known to have enough of that very card, the cheapest first."""
+    suitable = [i for i in prices.values() if i.accelerator and is_surely(kind, i.accelerator)]
     tariffs = filter(None, (tariff_on(instance, accelerators) for instance in suitable))
     return sorted(tariffs, key=lambda each: each.usd_per_hour)
 

@@ -73,6 +73,11 @@ def is_of_kind(name: str, kind: str | None) -> bool:
     return asked - sizes - {"sxm"} <= told
 
 
+def is_surely(name: str, kind: str) -> bool:
+    """An "h100" may be either of two cards, and so is not known to be the same as any."""
+    return is_of_kind(name, kind) and all(len(accelerators_like(e)) <= 1 for e in (name, kind))
+
+
 @lru_cache(maxsize=256)
 def kind_of(name: str) -> str:
     """The catalogue's name, where `name` leaves no doubt of it. "H100" alone stays `h100`."""

@@ -13,7 +13,7 @@ from inferdyno.records import Instance
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.spec import Cost
 
-_MOST_PROVIDERS = 5
+_MOST_OTHERS = 5
 
 
 class Quote(Bill, frozen=True, kw_only=True):
@@ -36,7 +36,7 @@ def quotes_of(
     for point in ranked_points(curves):
         tests[point.scenario, point.deployment].append(point)
     offers = {
-        (kind, count): tariffs_for(kind, count, prices)[:_MOST_PROVIDERS]
+        (kind, count): tariffs_for(kind, count, prices)[: _MOST_OTHERS + 1]
         for kind, count in {(each.accelerator, each.accelerators) for each in deployments}
         if kind and count
     }
@@ -56,6 +56,6 @@ def quotes_of(
                 test=best.test,
                 own=tariff is own,
             )
-            for tariff in filter(None, (own, *others))
+            for tariff in filter(None, (own, *others[:_MOST_OTHERS]))
         ]
     return quotes
