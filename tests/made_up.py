@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from support import request
 
 from inferdyno.catalog.prices import prices_to_store
@@ -24,27 +25,31 @@ from inferdyno.results.summaries import keep_summary
 from inferdyno.spec import Cell, Deployment, Load, Shape
 from inferdyno.store.files import read_samples, sealed
 from inferdyno.store.folder import RunFolder
-from inferdyno.store.manifest import write_manifest
+from inferdyno.store.manifest import read_manifest, write_manifest
 
 FAILED = Check(name="no_failures", verdict="fail", reason="3 requests failed")
 _PASSED = Check(name="no_failures", verdict="pass", reason="all succeeded")
 _HOST = Host(system="Linux", cpu="some CPU", cores=2, memory_gib=8)
 
 
-def deployment(ttft_ms, price=None, *, error=None, spec=None, **timing):
-    """`ttft_ms` is by concurrency. By default a request gives 11 tokens in its TTFT and 100 ms."""
+def deployment(ttft_ms, price=None, *, error=None, spec=None, seen=None, **timing):
+    """`ttft_ms` is by concurrency. By default a request gives 11 tokens in its TTFT and 100 ms.
+
+    `seen` has fields of its launch's record.
+    """
     written = {"engine": "vllm", "model": "m", "price": price and {"usd_per_hour": price}}
-    return msgspec.convert(written | (spec or {}), Deployment), ttft_ms, error, timing
+    return msgspec.convert(written | (spec or {}), Deployment), ttft_ms, error, seen or {}, timing
 
 
 def write_run(folder, deployments, slo=None, command="run", **manifest):
     folder = Path(folder)
     (folder / "samples").mkdir(parents=True)
     records = {}
-    for number, (name, (spec, ttft_ms, error, timing)) in enumerate(deployments.items()):
+    for number, (name, (spec, ttft_ms, error, seen, timing)) in enumerate(deployments.items()):
         launch = LaunchRecord(
             started="2027-01-01T00:00:00+00:00", host=_HOST, inferdyno="0", engine=spec.engine,
             url=spec.url, served_model=spec.model, command=None if spec.url else ["serve"],
+            **seen,
         )  # fmt: skip
         cells = [
             _cell(folder, f"{number}-{slots}-{factor}", slots, ttft * factor, group, n, **timing)
@@ -71,10 +76,25 @@ def write_run(folder, deployments, slo=None, command="run", **manifest):
     return folder
 
 
+def add_workload(folder, name, deployments, ranked=True):
+    """To the run in `folder`, for those of its deployments that are named."""
+    other = read_manifest(write_run(folder / name, deployments) / "manifest.json")
+    (folder / name / "manifest.json").unlink()
+    manifest = read_manifest(folder / "manifest.json")
+    for deployment_name, record in other.deployments.items():
+        for each in record.cells:
+            each.cell = replace(each.cell, workload=name, ranked=ranked)
+            for file in each.files:
+                file.path = f"{name}/{file.path}"
+        manifest.deployments[deployment_name].cells += record.cells
+    write_manifest(folder / "manifest.json", manifest)
+    return folder / "manifest.json"
+
+
 def _cell(
     folder, stem, slots, ttft_ms, group, repeat, *, groups=(None,), repeats=1, waves=8, noise=0,
     jitter_ms=0, gap_ms=10, tokens=11, input_tokens=128, cache="cold", checks=(_PASSED,),
-    watched=False,
+    watched=False, search=None,
 ):  # fmt: skip
     stem += f"-{repeat}" * (repeats > 1)
     rng, samples, free_at = random.Random(f"{folder.name}{stem}"), [], [0] * slots
@@ -100,7 +120,7 @@ def _cell(
     return CellRecord(
         cell=Cell(
             workload="chat", group=group, groups=len(groups), shape=shape, cache=cache,
-            load=Load(concurrency=slots, requests=len(samples)), repeat=repeat,
+            load=Load(concurrency=slots, requests=len(samples), search=search), repeat=repeat,
         ),
         fingerprint=stem, launch=0, started="", finished=True, checks=list(checks),
         samples=_stored(folder, f"{stem}.jsonl", samples),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from made_up import deployment, write_run
+from made_up import add_workload, deployment, write_run
 from msgspec.structs import replace
 from support import COMMAND, TESTS, all_text_in, cli, stored_samples, wait_until
 
@@ -392,6 +392,19 @@ def test_with_no_wall_and_no_target_there_is_no_advice():
 def test_with_targets_that_no_load_meets_it_says_so():
     with pytest.raises(InputError, match="no load on vllm meets the targets"):
         inferdyno.autoscale(write_run("run", saturating()), "vllm", slo={"ttft_p95": "1ms"})
+
+
+def test_a_workload_that_misses_the_targets_is_not_sized_by_a_lighter_one():
+    heavy = {"vllm": deployment({1: 900}, input_tokens=9000)}
+    run = add_workload(write_run("run", saturating()), "long", heavy)
+    with pytest.raises(InputError, match="no load on vllm meets the targets for long"):
+        inferdyno.autoscale(run, "vllm", slo={"ttft_p95": "200ms"})
+
+
+def test_requests_that_each_rank_lists_count_once():
+    [in_flight, _] = inferdyno.autoscale(write_run("run", saturating())).keda["spec"]["triggers"]
+    once = "sum(max without (tp_rank, pp_rank, moe_ep_rank, priority) (vllm:num_requests_"
+    assert in_flight["metadata"]["query"].count(once) == 2
 
 
 def test_the_queries_select_no_other_deployments_pods():

@@ -12,6 +12,8 @@ _COUNTERS = (
     "requests", "input_tokens", "computed_tokens", "cached_tokens", "output_tokens", "preemptions",
     "drafted_tokens", "accepted_tokens",
 )  # fmt: skip
+# SGLang can list one scheduler's requests again for each of its GPUs, and for each priority.
+REPEATING_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "priority")
 
 
 class Gauge(msgspec.Struct, frozen=True):

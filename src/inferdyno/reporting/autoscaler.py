@@ -7,9 +7,11 @@ from collections.abc import Mapping
 import msgspec
 
 from inferdyno.decision.autoscaling import ScalingAdvice
+from inferdyno.decision.caveats import listed
 from inferdyno.engines import ENGINES
 from inferdyno.engines.protocol import Engine
 from inferdyno.errors import InputError, suggest
+from inferdyno.metrics.server import REPEATING_LABELS
 from inferdyno.readers.options import read_options
 from inferdyno.reporting.model import report
 from inferdyno.results.deployments import DeploymentResult
@@ -51,9 +53,11 @@ def autoscale(
         )
         raise InputError(f"{cause}; {suggest(name or '', known)}")
     own = [each for each in result.scaling if each.deployment == name]
-    curves = [each for each in result.curves if each.deployment == name]
-    if not own and result.slo and curves and not any(each.capacity for each in curves):
-        raise InputError(f"no load on {name} meets the targets: sweep lower, or loosen them")
+    curves = [each for each in result.curves if each.deployment == name and each.ranked]
+    served = {each.scenario for each in curves if each.capacity}
+    if result.slo and (unserved := [c.workload for c in curves if c.scenario not in served]):
+        cause = f"no load on {name} meets the targets for {listed(unserved)}"
+        raise InputError(f"{cause}: sweep lower, or loosen them")
     if not own:
         raise InputError(
             f"{name} reached no wall and met no latency target: sweep higher, or give --slo"
@@ -101,7 +105,9 @@ def _scaled_object(
         metadata = {"serverAddress": prometheus, "query": query, "threshold": f"{threshold:.4g}"}
         return {"type": "prometheus", "name": label, "metricType": kind, "metadata": metadata}
 
-    in_flight = " + ".join(f"sum({gauge}{pods})" for gauge in gauges)
+    # Of series that repeat one another, the largest is the total.
+    once = f"max without ({', '.join(REPEATING_LABELS)})"
+    in_flight = " + ".join(f"sum({once} ({gauge}{pods}))" for gauge in gauges)
     triggers = [trigger("in-flight", "AverageValue", in_flight, advice.target_concurrency)]
     if advice.e2e_p95_ms and engine.latency_histogram:
         buckets = f"sum by (le) (rate({engine.latency_histogram}_bucket{pods}[2m]))"
