@@ -1,10 +1,14 @@
 """`compare`, as CI would use it."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from made_up import FAILED, deployment, write_run
-from support import cli, strict_json
+from support import TESTS, cli, strict_json
 
 import inferdyno
+from inferdyno.store.manifest import read_manifest, write_manifest
 
 
 def run(name, ttft_ms, **options):
@@ -102,3 +106,12 @@ def test_two_evaluations_are_compared_item_by_item(answering, tmp_path):
     result = inferdyno.compare("yes", "no")
     assert (result.ok, result.pairs[0].quality["exact"].verdict) == (False, "fail")
     assert inferdyno.compare("no", "yes").ok
+
+
+def test_questions_that_b_did_not_answer_are_no_pass():
+    old, new = (shutil.copytree(TESTS / "stored/format-1", name) for name in ("old", "new"))
+    manifest = read_manifest(Path(new, "manifest.json"))
+    task, _ = manifest.deployments["cheap"].scores.popitem()
+    write_manifest(Path(new, "manifest.json"), manifest)
+    result = inferdyno.compare(old, new)
+    assert (result.ok, result.pairs[1].left_out) == (False, [task])

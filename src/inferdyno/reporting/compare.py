@@ -34,7 +34,7 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True):
     changes: list[Change]
     # By task, where both answered the same items.
     quality: dict[str, Verdict]
-    # The tests of A that B did not run.
+    # The tests and quality tasks of A that B did not run.
     left_out: list[str]
     # What keeps them from being compared soundly.
     problems: list[str]
@@ -138,13 +138,15 @@ def _pair(
         if check.verdict == "warn"
     ]
     effects = [e for x, y in tests if x.eligible and y.eligible for e in effects_of(x, y, both.slo)]
+    asked, answered = ([r.task for r in both.quality if r.deployment == d.name] for d in (a, b))
     return Pair(
         a=a.name,
         b=b.name,
         differences=differences(traits_of(a), traits_of(b)),
         changes=[_judged(each, threshold, len(effects)) for each in effects],
         quality=quality,
-        left_out=[point.test for point in points_of(a) if point.key not in shared],
+        left_out=[point.test for point in points_of(a) if point.key not in shared]
+        + [task for task in asked if task not in answered],
         problems=problems,
         caveats=doubts,
     )
