@@ -5,9 +5,11 @@ import random
 
 import numpy as np
 import pytest
-from made_up import FAILED, deployment, write_run
+from made_up import FAILED, add_workload, deployment, write_run
 
 import inferdyno
+from inferdyno.records import Weights
+from inferdyno.reporting.sections.advice import alone
 from inferdyno.stats import PERCENTILE_SHARES, describe, pooled_quantiles
 
 _folders = itertools.count()
@@ -70,6 +72,49 @@ def test_of_those_that_tie_the_one_that_needs_no_check_comes_first():
     fp8 = deployment({1: 400}, jitter_ms=100, spec={"settings": {"kv_cache": "fp8"}})
     advice = choose(fp8=fp8, plain=deployment({1: 430}, jitter_ms=100))
     assert (advice.deployments, advice.unverified) == (["plain", "fp8"], ["fp8"])
+
+
+@pytest.mark.parametrize(
+    "spec", [{"model": "org/m-AWQ"}, {"model": "m.Q4_K_M.gguf"}, {"args": ["--quantization=fp8"]}]
+)
+def test_what_is_quantized_is_in_doubt_though_it_comes_first(spec):
+    advice = choose(small=deployment({1: 100}, spec=spec), plain=deployment({1: 400}))
+    assert advice.headline.startswith("Ship small (quality unverified)")
+
+
+@pytest.mark.parametrize(
+    ("spec", "then", "now"),
+    [
+        ({}, {"engine_version": "0.9"}, {"engine_version": "0.11"}),
+        ({}, *({"weights": [Weights(name="m", revision=each)]} for each in ("abc", "def"))),
+        ({"engine": None, "url": "http://restarted"}, {}, {}),
+    ],
+)
+def test_one_study_may_compute_something_else_when_it_is_run_again(spec, then, now):
+    for name, seen in (("a", then), ("b", now), ("c", then)):
+        write_run(f"runs/{name}", {name: deployment({1: 100}, spec=spec, seen=seen)})
+    statuses = [gate.status for gate in inferdyno.report("runs").gates.values()]
+    assert statuses == ["baseline", "unverified", "unverified" if spec else "unchanged"]
+
+
+def test_a_search_for_other_targets_settles_nothing():
+    searches = {
+        "batcher": deployment({4: 190, 5: 201, 12: 210}, search="concurrency"),
+        "snappy": deployment({4: 20, 12: 60, 30: 199, 31: 900}, search="concurrency"),
+    }
+    run = write_run("run", searches, {"ttft_p95": 0.2})
+    assert inferdyno.report(run).recommendation.headline.startswith("Ship snappy")
+    looser = inferdyno.report(run, slo={"ttft_p95": 0.5}).recommendation
+    assert looser.headline.startswith("No clear choice: snappy")
+    assert "the search of batcher" in looser.headline
+
+
+def test_one_users_figures_are_not_filled_in_from_another_workload():
+    both = {"a": deployment({1: 100, 4: 100}), "b": deployment({4: 100})}
+    short = {name: deployment({1: 100}, tokens=1) for name in both}
+    run = add_workload(write_run("run", both), "first-token", short, ranked=False)
+    table = alone(inferdyno.report(run))
+    assert [row.cells[table.headings.index("E2E, ms")] for row in table.rows] == ["200", "-"]
 
 
 def test_without_an_interval_two_percent_is_noise_and_a_lead_is_no_proof():

@@ -39,6 +39,8 @@ def test_the_cheapest_is_barred_if_its_answers_do_not_hold(answering):
     assert (done.returncode, advice["deployments"], advice["unverified"]) == (1, ["sound"], [])
     assert "fails the quality gate: on gsm8k, score 0.750" in advice["excluded"]["damaged"]
     assert [gate["status"] for gate in report["gates"].values()] == ["baseline", "pass", "fail"]
+    marks = [mark for group in report["groups"] for mark in group["frontier"]["marks"]]
+    assert {mark["deployment"] for mark in marks} == {"base", "sound"}
     page = Path("out/report.html").read_text()
     assert 'id="quality"' in page and "Twice" not in page and "Answer: " not in page
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -25,17 +26,17 @@ class Gate(msgspec.Struct, frozen=True):
 
 def reference_among(deployments: Mapping[str, Deployment], baseline: str | None) -> str | None:
     """The study's baseline; else the first deployment that quantizes nothing; else the first."""
-    quantizes = {name: bool(_quantized(spec, None)) for name, spec in deployments.items()}
-    return _reference(quantizes, baseline)
+    losses = {name: _losses(spec, None) for name, spec in deployments.items()}
+    return _reference(losses, baseline)
 
 
 def gates_of(
     deployments: list[DeploymentResult], results: list[TaskResult], baseline: str | None
 ) -> dict[str, Gate]:
     by_name = {each.name: each for each in deployments}
-    quantizes = {each.name: bool(_quantized(each.spec, each.origin)) for each in deployments}
+    losses = {each.name: _losses(each.spec, each.origin) for each in deployments}
     named = next((each.quality_baseline for each in deployments if each.quality_baseline), None)
-    reference = named or _reference(quantizes, baseline) or ""
+    reference = named or _reference(losses, baseline) or ""
     scored: dict[str, list[TaskResult]] = {name: [] for name in by_name}
     for result in results:
         scored[result.deployment].append(result)
@@ -60,10 +61,16 @@ def gates_of(
     return {name: gates[name] for name in by_name}
 
 
-def _reference(quantizes: dict[str, bool], baseline: str | None) -> str | None:
-    if (named := split_baseline(baseline, set(quantizes))[0]) in quantizes:
+def _reference(losses: dict[str, tuple[bool, bool]], baseline: str | None) -> str | None:
+    if (named := split_baseline(baseline, set(losses))[0]) in losses:
         return named
-    return min(quantizes, key=quantizes.__getitem__, default=None)
+    return min(losses, key=losses.__getitem__, default=None)
+
+
+def _losses(spec: Deployment, origin: Origin | None) -> tuple[bool, bool]:
+    """Whether it is quantized by its model's name or raw arguments, and by a setting."""
+    told = " ".join([Path(spec.model or "").name, *spec.args])
+    return bool(_LOSSY.search(told)), bool(_quantized(spec, origin))
 
 
 def _gated(deployment: DeploymentResult, results: list[TaskResult]) -> Gate:
@@ -84,19 +91,33 @@ def _gated(deployment: DeploymentResult, results: list[TaskResult]) -> Gate:
 
 def _ungated(deployment: DeploymentResult, reference: DeploymentResult) -> Gate:
     ours, theirs, name = _numerics(deployment), _numerics(reference), reference.name
-    if deployment is not reference and not (
-        _is_known(deployment) and _is_known(reference) and deployment.source == reference.source
-    ):
+    if deployment is not reference and not _can_be_told_apart(deployment, reference):
         return Gate(
             "unverified", f"not all that sets it apart from {name} is known, and there is no gate"
         )
-    if changed := [what for what in ours | theirs if ours.get(what) != theirs.get(what)]:
+    changed = [what for what in ours | theirs if ours.get(what) != theirs.get(what)]
+    if changed := changed or _seen_to_differ(deployment, reference):
         return Gate("unverified", f"it differs from {name} in {', '.join(changed)}, with no gate")
     if quantized := _quantized(deployment.spec, deployment.origin):
         return Gate("unverified", f"it quantizes its {' and '.join(quantized)}, with no gate")
     if deployment is reference:
         return Gate("baseline", "there is nothing to compare its answers with")
     return Gate("unchanged", f"it has the weights, cache type and engine of {name}")
+
+
+def _can_be_told_apart(a: DeploymentResult, b: DeploymentResult) -> bool:
+    """Between two runs, anything may have become of the server behind one URL."""
+    restarted = a.spec.url and a.spec.url == b.spec.url and a.run != b.run
+    return _is_known(a) and _is_known(b) and a.source == b.source and not restarted
+
+
+def _seen_to_differ(a: DeploymentResult, b: DeploymentResult) -> list[str]:
+    """The same study finds other weights and another engine, once they have been updated."""
+    seen = {
+        "weights": (a.revision, b.revision),
+        "engine": tuple(each.launch and each.launch.engine_version for each in (a, b)),
+    }
+    return [what for what, both in seen.items() if all(both) and both[0] != both[1]]
 
 
 def _is_known(deployment: DeploymentResult) -> bool:

@@ -85,7 +85,7 @@ def recommend(
         deployments=names,
         unverified=[name for name in names if name in unverified],
         basis="cost" if picks and picks[0].role != "leader" else "throughput",
-        headline=_headline(picks[0], unverified, has_targets, _rival(picks[0], field, deployments))
+        headline=_headline(picks[0], unverified, has_targets, _doubt(picks[0], field, deployments))
         if picks
         else _nothing(field),
         picks=picks,
@@ -102,22 +102,30 @@ def _nothing(field: Field) -> str:
     return "Nothing can be ranked." if unranked else "Nothing qualifies."
 
 
-def _rival(pick: Pick, field: Field, deployments: list[DeploymentResult]) -> Standing | None:
-    """The one that would win at a load that the others did not run."""
+def _doubt(pick: Pick, field: Field, deployments: list[DeploymentResult]) -> str | None:
+    """Of another that would win at a load that not all ran, or might at one that it did not."""
     best = picks_of(field.at_any_load, deployments, ())[0] if field.left_out_points else pick
-    if pick.deployment in best.deployments:
-        return None
-    return next(each for each in field.at_any_load if each.deployment == best.deployment)
+    if pick.deployment not in best.deployments:
+        rival = next(each for each in field.at_any_load if each.deployment == best.deployment)
+        return (
+            f"at the loads that all ran, and {rival.deployment} does better at"
+            f" {listed(rival.best_cells)}"
+        )
+    behind = {name: lead.value for name, lead in pick.margins.items() if name not in pick.tied_with}
+    if unsettled := [
+        each.deployment
+        for each in field.standings
+        if each.search_headroom > behind.get(each.deployment, math.inf)
+    ]:
+        return f"at the loads tried, but the search of {listed(unsettled)} stopped too soon"
+    return None
 
 
-def _headline(pick: Pick, unverified: set[str], has_targets: bool, rival: Standing | None) -> str:
+def _headline(pick: Pick, unverified: set[str], has_targets: bool, doubt: str | None) -> str:
     names = [f"{n} (quality unverified)" if n in unverified else n for n in pick.deployments]
     merit = _MERITS[pick.role][0] + " within the latency targets" * has_targets
-    if rival:
-        return (
-            f"No clear choice: {names[0]} has {merit} at the loads that all ran, and"
-            f" {rival.deployment} does better at {listed(rival.best_cells)}."
-        )
+    if doubt:
+        return f"No clear choice: {names[0]} has {merit} {doubt}."
     if pick.tied_with:
         return f"A tie between {listed(names)} for {merit}."
     if not pick.margins:

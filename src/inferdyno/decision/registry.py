@@ -1,11 +1,12 @@
 """Groups of runs that differ only in runtime, parameters and load."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import msgspec
 
 from inferdyno.decision.curves import Curve
-from inferdyno.decision.frontier import Frontier, frontier_of, latencies_to_show
+from inferdyno.decision.frontier import Frontier, Merit, frontier_of, latencies_to_show
 from inferdyno.decision.points import Point
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.spec import Slo
@@ -22,7 +23,10 @@ class Group(msgspec.Struct, frozen=True, kw_only=True):
     frontier: Frontier | None
 
 
-def groups_of(deployments: list[DeploymentResult], curves: list[Curve], slo: Slo) -> list[Group]:
+def groups_of(
+    deployments: list[DeploymentResult], curves: list[Curve], slo: Slo, barred: Collection[str]
+) -> list[Group]:
+    """Those that are `barred` are listed, and on no frontier."""
     setups = {each.name: (each.model, each.revision, each.hardware) for each in deployments}
     members: dict[tuple[str | None, str | None, str | None, int], list[Point]] = defaultdict(list)
     for curve in curves:
@@ -34,7 +38,7 @@ def groups_of(deployments: list[DeploymentResult], curves: list[Curve], slo: Slo
             hardware=hardware,
             scenario=scenario,
             deployments=list(dict.fromkeys(point.deployment for point in points)),
-            frontier=_frontier(points, slo),
+            frontier=_frontier([each for each in points if each.deployment not in barred], slo),
         )
         for (model, revision, hardware, scenario), points in members.items()
     ]
@@ -43,6 +47,6 @@ def groups_of(deployments: list[DeploymentResult], curves: list[Curve], slo: Slo
 def _frontier(points: list[Point], slo: Slo) -> Frontier | None:
     """Within a group requests are of one size, so their rate says all that tokens do."""
     counted = all(point.requests_per_s or not point.eligible for point in points)
-    for latency in latencies_to_show(points, slo):
-        return frontier_of(points, latency, "requests_per_s" if counted else "output_tokens_per_s")
-    return None
+    merit: Merit = "requests_per_s" if counted else "output_tokens_per_s"
+    latencies = latencies_to_show(points, slo)
+    return frontier_of(points, latencies[0], merit) if latencies else None

@@ -24,16 +24,23 @@ def next_level(trials: list[Trial], whole: bool, highest: float) -> float | None
         (t for t in trials if t.sustained and (not bad or t.level < bad.level)), default=None
     )
     if good and bad:
-        level = _between(good, bad) if bad.level > _CLOSE_ENOUGH * good.level else good.level
+        if is_narrow(good.level, bad.level, whole):
+            return None
+        level = _between(good, bad)
     elif good:
         # Past saturation latency grows about as the load does, and before it more slowly.
         level = min(highest, good.level * min(8, max(3, 1.3 / (good.pressure or 0.1))))
     else:
         level = max(1 if whole else _LOWEST_RATE, min(t.level for t in trials) / 4)
     level = round(level) if whole else float(f"{level:.3g}")
-    if whole and good and bad and bad.level > _CLOSE_ENOUGH * good.level:
+    if whole and good and bad:
         level = min(bad.level - 1, max(good.level + 1, level))
     return None if len(trials) >= MOST_STEPS or level in (t.level for t in trials) else level
+
+
+def is_narrow(low: float, high: float, whole: bool) -> bool:
+    """No level between the two is worth trying."""
+    return high <= _CLOSE_ENOUGH * low or (whole and high - low <= 1)
 
 
 def _between(good: Trial, bad: Trial) -> float:

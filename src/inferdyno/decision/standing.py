@@ -1,5 +1,6 @@
 """What each deployment can do, on the workloads and loads that all of them ran."""
 
+import math
 from collections import Counter, defaultdict
 from itertools import combinations_with_replacement
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 from inferdyno.cost import Tariff, Work, bill_for
 from inferdyno.decision.curves import Curve, ranked_points
 from inferdyno.decision.points import Point, TestKey
+from inferdyno.decision.search import is_narrow
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.spec import Cost
 from inferdyno.stats import Estimate, geometric_mean
@@ -34,6 +36,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     tpot_ms: Estimate | None
     e2e_ms: Estimate | None
     best_cells: list[str]
+    # How many times that throughput it may have, at loads that a search left untried.
+    search_headroom: float
 
 
 class Field(msgspec.Struct, frozen=True):
@@ -162,7 +166,24 @@ def _stand(points: list[Point], tariff: Tariff | None, cost: Cost) -> Standing |
         tpot_ms=overall("tpot_ms"),
         e2e_ms=overall("e2e_ms"),
         best_cells=[point.test for point in best],
+        search_headroom=math.prod(map(_headroom, scenarios.values(), best)) ** (1 / len(best)),
     )
+
+
+def _headroom(points: list[Point], best: Point) -> float:
+    """A search closes in on its own targets. Under others it may have stopped far too soon."""
+    if not best.load.search:
+        return 1.0
+    tried = sorted((p for p in points if p.key == best.key), key=lambda p: p.load.level)
+    good = [point for point in tried if point.sustained][-1]
+    bad = next((point for point in tried if point.load.level > good.load.level), None)
+    beyond = bad.load.level if bad else best.load.search_limit
+    if is_narrow(good.load.level, beyond, best.load.search == "concurrency"):
+        return 1.0
+    if bad and bad.eligible and bad.output_tokens_per_s:
+        return max(1.0, work_of(bad).output_tokens_per_s / work_of(best).output_tokens_per_s)
+    # Throughput grows no faster than the load.
+    return beyond / good.load.level
 
 
 def _why_none_qualifies(points: list[Point]) -> str:

@@ -137,8 +137,8 @@ def _build(
     answered = len(quality) == sum(len(each.quality_tasks) for each in deployments)
     held = not any(each.failed or (each.gate and each.gate.verdict == "fail") for each in quality)
     # A cheaper way to wrong answers is no offer.
-    sound = [each for each in timed if gates[each.name].status != "fail"]
-    sound_names = {each.name for each in sound}
+    barred = {name for name, gate in gates.items() if gate.status == "fail"}
+    sound = [each for each in timed if each.name not in barred]
     return Report(
         name=first.name if len(runs) == 1 else f"{len(runs):,} runs",
         ok=bool(cells or quality) and answered and held and not failed,
@@ -152,9 +152,9 @@ def _build(
         cells=cells,
         curves=curves,
         frontiers=frontiers_of(
-            [p for p in ranked_points(curves) if p.deployment in sound_names], slo
+            [p for p in ranked_points(curves) if p.deployment not in barred], slo
         ),
-        groups=groups_of(timed, curves, slo),
+        groups=groups_of(timed, curves, slo, barred),
         quotes=quotes_of(sound, curves, pricing.prices, pricing.cost),
         scaling=scaling_advice(curves, slo),
         limits=limits,

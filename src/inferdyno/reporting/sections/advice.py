@@ -6,7 +6,6 @@ from dataclasses import replace
 from inferdyno.decision.changes import Effect, Explanation
 from inferdyno.decision.curves import Curve
 from inferdyno.decision.picks import Pick
-from inferdyno.decision.points import Point
 from inferdyno.decision.recommend import Recommendation
 from inferdyno.decision.standing import Standing
 from inferdyno.decision.traits import Difference
@@ -122,18 +121,20 @@ def alone(report: Report) -> Table | None:
     advice, ranked = report.recommendation, [each for each in report.curves if each.ranked]
     if not (advice and ranked):
         return None
-    points: dict[str, list[Point]] = {s.deployment: [] for s in advice.standings[:MOST_RANKED]}
-    for curve in sorted(report.curves, key=lambda each: not each.ranked):
-        for point in curve.points if _prompts_of(curve) == _prompts_of(ranked[0]) else ():
-            if point.load.concurrency == 1 and point.eligible and point.deployment in points:
-                points[point.deployment].append(point)
+    names = [each.deployment for each in advice.standings[:MOST_RANKED]]
+    points = [
+        point
+        for curve in sorted(report.curves, key=lambda each: not each.ranked)
+        if curve.deployment in names and _prompts_of(curve) == _prompts_of(ranked[0])
+        for point in curve.points
+        if point.load.concurrency == 1 and point.eligible
+    ]
 
     def median(figure: str) -> Callable[[str], str]:
-        def text(name: str) -> str:
-            known = (point.percentiles.get(figure) for point in points[name])
-            return number(next((each.p50 for each in known if each and each.p50), None))
-
-        return text
+        """A column is of one workload: the first that has the figure."""
+        known = [(p, own.p50) for p in points if (own := p.percentiles.get(figure)) and own.p50]
+        same = {p.deployment: p50 for p, p50 in known[::-1] if p.scenario == known[0][0].scenario}
+        return lambda name: number(same.get(name))
 
     columns = {
         "deployment": lambda name: name,
@@ -143,7 +144,7 @@ def alone(report: Report) -> Table | None:
         "prefill, tok/s": median("prefill_tokens_per_s"),
     }
     title = f"One request at a time, {ranked[0].cache} cache: medians"
-    names = [name for name, own in points.items() if own]
+    names = [name for name in names if any(point.deployment == name for point in points)]
     return tabulate(title, names, columns, labels=["deployment"], bars="decode, tok/s")
 
 

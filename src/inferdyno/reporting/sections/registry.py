@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from inferdyno.decision.curves import Curve
+from inferdyno.decision.gate import Gate
 from inferdyno.decision.points import Point
 from inferdyno.decision.registry import Group
 from inferdyno.decision.traits import parameters_of
@@ -36,7 +37,7 @@ def registry(report: Report, drawn: bool = False) -> Section:
     for group in sorted(report.groups, key=lambda each: -len(each.deployments)):
         own = [curve for name in group.deployments for curve in curves[name, group.scenario]]
         points = [point for curve in own for point in curve.points]
-        blocks: list[Block] = [_table(group, points, deployments)]
+        blocks: list[Block] = [_table(group, points, deployments, report.gates)]
         if drawn and len(parts) < _MOST_CHARTS and group.frontier and group.frontier.marks[1:]:
             marks = sorted(group.frontier.marks, key=lambda each: not each.efficient)
             colours = colours_for([each.deployment for each in marks])
@@ -53,7 +54,12 @@ def _title(group: Group, curve: Curve) -> str:
     return f"{model} on {group.hardware or 'unstated hardware'}: {requests}"
 
 
-def _table(group: Group, points: list[Point], deployments: dict[str, DeploymentResult]) -> Table:
+def _table(
+    group: Group,
+    points: list[Point],
+    deployments: dict[str, DeploymentResult],
+    gates: dict[str, Gate],
+) -> Table:
     marks = group.frontier.marks if group.frontier else []
     efficient = {(each.deployment, each.test) for each in marks if each.efficient}
     parameters = {name: assignments(parameters_of(deployments[name])) for name in group.deployments}
@@ -64,6 +70,8 @@ def _table(group: Group, points: list[Point], deployments: dict[str, DeploymentR
     def status(point: Point) -> str:
         if not point.eligible:
             return f"not eligible: {point.why_not}"
+        if gates[point.deployment].status == "fail":
+            return "fails the quality gate"
         source = deployments[point.deployment].source
         remarks = ", misses a target" * (not point.sustained) + ", imported" * (
             source == "imported"
