@@ -9,7 +9,7 @@ from made_up import FAILED, add_workload, deployment, write_run
 
 import inferdyno
 from inferdyno.records import Weights
-from inferdyno.reporting.sections.advice import alone
+from inferdyno.reporting.sections.ranking import one_user
 from inferdyno.stats import PERCENTILE_SHARES, describe, pooled_quantiles
 
 _folders = itertools.count()
@@ -113,7 +113,7 @@ def test_one_users_figures_are_not_filled_in_from_another_workload():
     both = {"a": deployment({1: 100, 4: 100}), "b": deployment({4: 100})}
     short = {name: deployment({1: 100}, tokens=1) for name in both}
     run = add_workload(write_run("run", both), "first-token", short, ranked=False)
-    table = alone(inferdyno.report(run))
+    table = one_user(inferdyno.report(run))
     assert [row.cells[table.headings.index("E2E, ms")] for row in table.rows] == ["200", "-"]
 
 

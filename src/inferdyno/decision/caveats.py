@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from inferdyno.decision.gate import Gate
 from inferdyno.decision.picks import Role
-from inferdyno.decision.standing import Field
+from inferdyno.decision.standing import Contest
 from inferdyno.results.cells import CellResult
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.stats import NOISE
@@ -33,11 +33,13 @@ def caveats_on_pick(deployment: DeploymentResult, gate: Gate, role: Role) -> lis
     return caveats
 
 
-def caveats_on_field(
-    field: Field, ranked: list[DeploymentResult], cells: list[CellResult]
+def caveats_on_contest(
+    contest: Contest, ranked: list[DeploymentResult], cells: list[CellResult]
 ) -> list[str]:
     names = {each.name for each in ranked}
-    tests = {(point.deployment, point.test) for point in field.points if point.deployment in names}
+    tests = {
+        (point.deployment, point.test) for point in contest.points if point.deployment in names
+    }
     compared = [each for each in cells if (each.deployment, each.cell.test) in tests]
 
     def named(some: Iterable[str]) -> str:
@@ -66,7 +68,7 @@ def caveats_on_field(
         "Latencies include the way through the API server, for": warned("client_near"),
         "The load is not known for": with_cell(lambda c: not c.cell.load.level),
         f"With no interval, a difference under {NOISE:.0%} counts as a tie for": named(
-            each.deployment for each in field.standings if not each.output_tokens_per_s.interval
+            each.deployment for each in contest.standings if not each.output_tokens_per_s.interval
         ),
         "Cells that failed a check were left out for": with_cell(lambda c: not c.eligible),
         "Token counts are the client's estimates for": with_cell(
@@ -91,8 +93,8 @@ def caveats_on_field(
         "There are no latency targets (slo), so any latency was accepted.": not any(
             each.slo for each in compared
         ),
-        f"Results left out, since not all of them ran the test: {field.left_out_points:,}.": (
-            field.left_out_points
+        f"Results left out, since not all of them ran the test: {contest.left_out_points:,}.": (
+            contest.left_out_points
         ),
     }
     return [text for text, applies in about_all.items() if applies] + [

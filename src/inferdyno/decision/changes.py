@@ -8,10 +8,9 @@ from inferdyno.decision.points import Point
 from inferdyno.decision.standing import best_of
 from inferdyno.decision.traits import PARTS_OF_THE_BUILD, Difference, differences, traits_of
 from inferdyno.results.deployments import DeploymentResult
-from inferdyno.stats import Estimate, Ratio, ratio
+from inferdyno.stats import PERCENTILES, Estimate, Ratio, ratio
 
 _LATENCIES = ("ttft", "tpot", "e2e")
-_WITHOUT_A_MEAN = ("p50", "p90", "p95", "p99")
 
 
 class Effect(msgspec.Struct, frozen=True):
@@ -99,7 +98,7 @@ def _latencies(before: Point, after: Point, name: str) -> dict[str, tuple[Estima
     """The means, which have intervals; else the first percentile that both have."""
     if (a := getattr(before, f"{name}_ms")) and (b := getattr(after, f"{name}_ms")):
         return {f"{name}_mean": (a, b)}
-    for target in (f"{name}_{statistic}" for statistic in _WITHOUT_A_MEAN):
+    for target in (f"{name}_{statistic}" for statistic in PERCENTILES):
         if (a := before.latency(target)) and (b := after.latency(target)):
             return {target: (Estimate(a), Estimate(b))}
     return {}

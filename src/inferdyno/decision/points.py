@@ -4,6 +4,7 @@ from statistics import fmean
 
 import msgspec
 
+from inferdyno.decision.limits import mean_lengths
 from inferdyno.results.cells import CellResult
 from inferdyno.spec import Load
 from inferdyno.stats import (
@@ -17,7 +18,6 @@ from inferdyno.stats import (
     pooled_quantiles,
     weighted_mean,
 )
-from inferdyno.workloads.lengths import usual_length
 
 FIGURES = ("ttft_ms", "tpot_ms", "e2e_ms", "decode_tokens_per_s", "prefill_tokens_per_s")
 _CLIENT_CHECKS = ("load_reached", "client_kept_up")
@@ -97,7 +97,7 @@ def pool(groups: list[CellResult], scenario: int) -> Point:
     counts = [each.requests for each in groups]
     failed = sum(n.failed or 0 for n in counts) if first.requests.failed is not None else None
     checks = [check for each in groups for check in each.checks if check.verdict == "fail"]
-    inputs = [tokens for each in groups if (tokens := _input_tokens_a_request(each))]
+    inputs = [tokens for each in groups if (tokens := mean_lengths(each)[0])]
     usd, own_rate = first.usd_per_million_output_tokens, first.output_tokens_per_s
     return Point(
         deployment=first.deployment,
@@ -169,13 +169,6 @@ def _latency_errors(groups: list[CellResult]) -> dict[str, float]:
             names = (f"{figure}_{name}" for name in PERCENTILES)
             errors.update(zip(names, percentile_errors(values, count), strict=True))
     return errors
-
-
-def _input_tokens_a_request(result: CellResult) -> float | None:
-    if result.input_tokens and result.requests.ok:
-        return result.input_tokens / result.requests.ok
-    stated = result.cell.shape.input_tokens
-    return usual_length(stated) if stated else None
 
 
 def _why_not(groups: list[CellResult]) -> str | None:

@@ -40,7 +40,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     search_headroom: float
 
 
-class Field(msgspec.Struct, frozen=True):
+class Contest(msgspec.Struct, frozen=True):
     standings: list[Standing]
     # The others, each with its reason.
     excluded: dict[str, str]
@@ -53,9 +53,9 @@ class Field(msgspec.Struct, frozen=True):
 
 def survey(
     deployments: list[DeploymentResult], curves: list[Curve], barred: dict[str, str], cost: Cost
-) -> Field:
+) -> Contest:
     """`barred` has the deployments that are out whatever their speed, each with its reason."""
-    excluded = barred | {d.name: d.error.partition("\n")[0] for d in deployments if d.error}
+    excluded = barred | {d.name: d.brief_error for d in deployments if d.error}
     ranked = [p for p in ranked_points(curves) if p.output_tokens_per_s or not p.eligible]
     excluded |= _unable([each for each in deployments if each.name not in excluded], ranked)
     measured: dict[str, list[Point]] = {d.name: [] for d in deployments if d.name not in excluded}
@@ -75,18 +75,15 @@ def survey(
             compared += shared
             left_out += len(own) - len(shared)
             outcome = widest = _stand(shared, tariffs[name], cost)
-            if len(shared) < len(own):
+            if narrowed := len(shared) < len(own):
                 widest = _stand([p for p in own if p.scenario in scenarios], tariffs[name], cost)
-            at_any_load += [] if isinstance(widest, str) else [widest]
-            if isinstance(outcome, str):
-                narrowed = (
-                    "every load that the others ran" if len(shared) < len(own) else "every load"
-                )
-                excluded[name] = outcome.replace("every load", narrowed, 1)
-            else:
+            at_any_load += [widest] if isinstance(widest, Standing) else []
+            if isinstance(outcome, Standing):
                 standings.append(outcome)
+            else:
+                excluded[name] = _why_none_qualifies(outcome, narrowed)
     standings.sort(key=lambda each: -each.output_tokens_per_s.value)
-    return Field(standings, excluded, compared, left_out, at_any_load)
+    return Contest(standings, excluded, compared, left_out, at_any_load)
 
 
 def work_of(point: Point) -> Work:
@@ -131,14 +128,15 @@ def _unable(deployments: list[DeploymentResult], points: list[Point]) -> dict[st
     return {name: reason for name, reason in unable.items() if name not in ran}
 
 
-def _stand(points: list[Point], tariff: Tariff | None, cost: Cost) -> Standing | str:
+def _stand(points: list[Point], tariff: Tariff | None, cost: Cost) -> Standing | list[Point]:
+    """Or the points of a workload on which none qualifies."""
     scenarios: dict[int, list[Point]] = defaultdict(list)
     for point in points:
         scenarios[point.scenario].append(point)
     best = []
     for own in scenarios.values():
         if (found := best_of(own)) is None:
-            return _why_none_qualifies(own)
+            return own
         best.append(found)
 
     def overall(figure: str) -> Estimate | None:
@@ -186,8 +184,9 @@ def _headroom(points: list[Point], best: Point) -> float:
     return beyond / good.load.level
 
 
-def _why_none_qualifies(points: list[Point]) -> str:
+def _why_none_qualifies(points: list[Point], narrowed: bool = False) -> str:
     if not (eligible := [point for point in points if point.eligible]):
         return f"no eligible cell; {points[0].why_not}"
     lightest = min(eligible, key=lambda point: point.load.level)
-    return f"misses the targets at every load; {lightest.why_not}"
+    loads = "every load that the others ran" if narrowed else "every load"
+    return f"misses the targets at {loads}; {lightest.why_not}"

@@ -122,7 +122,7 @@ def _pair(
 
     tests = same_tests(points_of(a), points_of(b))
     shared = {before.key for before, _ in tests}
-    problems = [f"{each.name}: {each.error.splitlines()[0]}" for each in (a, b) if each.error]
+    problems = [f"{each.name}: {each.brief_error}" for each in (a, b) if each.error]
     problems += [f"{p.deployment}: {p.why_not}" for pair in tests for p in pair if not p.eligible]
     problems += [
         f"{p.deployment} meets the targets at no load of its search"

@@ -13,7 +13,7 @@ from inferdyno.reporting.forms.markdown import to_markdown
 from inferdyno.reporting.forms.page import to_page
 from inferdyno.reporting.forms.spreadsheet import to_csv, to_parquet
 from inferdyno.reporting.model import Report
-from inferdyno.reporting.sections.evidence import tags_of
+from inferdyno.reporting.sections.tags import tags_of
 from inferdyno.store.manifest import write_atomically
 
 

@@ -1,6 +1,5 @@
 """The one computed model behind every form of report."""
 
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,10 +24,9 @@ from inferdyno.results.cells import CellResult, read_cells
 from inferdyno.results.deployments import DeploymentResult, deployment_results
 from inferdyno.results.finding import Paths, find_manifests
 from inferdyno.results.imported import imported_result
+from inferdyno.results.naming import Runs, deployment_names, run_names
 from inferdyno.spec import ApiPrice, Cost, Slo
 from inferdyno.store.manifest import read_manifest
-
-Runs = list[tuple[Path, Manifest]]
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -108,8 +106,8 @@ def _build(
 ) -> Report:
     deployments, timed, cells, limits = [], [], [], []
     quality: list[TaskResult] = []
-    run_ids = _run_ids([folder for folder, _ in runs])
-    names_by_run = _distinct_names(runs, run_ids)
+    run_ids = run_names([folder for folder, _ in runs])
+    names_by_run = deployment_names(runs, run_ids)
     pricing.check_names([name for names in names_by_run for name in names.values()])
     for (folder, manifest), run, names in zip(runs, run_ids, names_by_run, strict=True):
         own = deployment_results(manifest, names, run, pricing.prices)
@@ -130,7 +128,7 @@ def _build(
         raise InputError(
             f"--baseline: no deployment '{named}'; {suggest(named or '', known_names)}"
         )
-    baseline = baseline or first.baseline if len(runs) == 1 else baseline
+    baseline = baseline or (first.baseline if len(runs) == 1 else None)
     gates, curves = gates_of(deployments, quality, baseline), curves_of(cells, baseline)
     lone = len(deployments) == 1 and first.command != "run"
     failed = unreadable or any(d.error for d in deployments) or not all(c.eligible for c in cells)
@@ -167,24 +165,3 @@ def _build(
 def _priced(result: CellResult, deployment: DeploymentResult, cost: Cost) -> CellResult:
     usd = usd_per_million_tokens(deployment.tariff, result.output_tokens_per_s, cost)
     return replace(result, usd_per_million_output_tokens=usd)
-
-
-def _run_ids(folders: list[Path]) -> list[str]:
-    """Each folder's name, with its parent's where that tells two apart."""
-    paths = [folder.resolve() for folder in folders]
-    uses = Counter(path.name for path in set(paths))
-    return [f"{path.parent.name}/" * (uses[path.name] > 1) + path.name for path in paths]
-
-
-def _distinct_names(runs: Runs, run_ids: list[str]) -> list[dict[str, str]]:
-    """Where runs share a deployment's name, their folders tell them apart."""
-    uses = Counter(name for _, manifest in runs for name in manifest.deployments)
-    taken: Counter[str] = Counter()
-    names: list[dict[str, str]] = []
-    for (_, manifest), run in zip(runs, run_ids, strict=True):
-        names.append({})
-        for name in manifest.deployments:
-            full = f"{run}/{name}" if uses[name] > 1 else name
-            taken[full] += 1
-            names[-1][name] = full if taken[full] == 1 else f"{full} ({taken[full]})"
-    return names

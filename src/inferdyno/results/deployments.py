@@ -46,6 +46,11 @@ class DeploymentResult(msgspec.Struct, frozen=True, kw_only=True):
         return self.launches[-1] if self.launches else None
 
     @property
+    def brief_error(self) -> str:
+        """Without the end of its engine's log."""
+        return (self.error or "").partition("\n")[0]
+
+    @property
     def model(self) -> str | None:
         return self.spec.model or (self.launch and self.launch.served_model)
 

@@ -13,7 +13,7 @@ from inferdyno.results.cells import CellResult
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.stats import PERCENTILES, Estimate, Percentiles
 
-Record = dict[str, object]
+_Row = dict[str, object]
 _STATISTICS = {
     f"{figure.partition('_')[0]}_{name}_{figure.partition('_')[2]}": (figure, name)
     for figure in (*FIGURES, "itl_ms")
@@ -57,7 +57,7 @@ def to_parquet(report: Report) -> bytes:
     return file.getvalue()
 
 
-def _records(report: Report) -> list[Record]:
+def _records(report: Report) -> list[_Row]:
     common = {each.name: _of_deployment(each, report) for each in report.deployments}
     records = [common[each.deployment] | _of_cell(each) for each in report.cells]
     return records + [
@@ -70,7 +70,7 @@ def _records(report: Report) -> list[Record]:
     ]
 
 
-def _of_deployment(deployment: DeploymentResult, report: Report) -> Record:
+def _of_deployment(deployment: DeploymentResult, report: Report) -> _Row:
     advice = report.recommendation
     return {
         "run": deployment.run,
@@ -87,7 +87,7 @@ def _of_deployment(deployment: DeploymentResult, report: Report) -> Record:
     }
 
 
-def _of_cell(result: CellResult) -> Record:
+def _of_cell(result: CellResult) -> _Row:
     cell, rate = result.cell, result.intervals.get("output_tokens_per_s")
     return _figures(result, rate, lambda figure: getattr(result, figure)) | {
         "workload": cell.workload,
@@ -101,7 +101,7 @@ def _of_cell(result: CellResult) -> Record:
     }
 
 
-def _pooled(point: Point) -> Record:
+def _pooled(point: Point) -> _Row:
     return _figures(point, point.output_tokens_per_s, point.percentiles.get) | {
         "pooled": True,
         "requests_ok": point.ok,
@@ -114,7 +114,7 @@ def _figures(
     result: CellResult | Point,
     rate: Estimate | None,
     figure_of: Callable[[str], Percentiles | None],
-) -> Record:
+) -> _Row:
     load = result.load if isinstance(result, Point) else result.cell.load
     low, high = (rate and rate.interval) or (None, None)
     return {

@@ -1,4 +1,4 @@
-"""What the page draws."""
+"""Frontiers, curves and distributions, drawn."""
 
 from itertools import pairwise
 
@@ -7,13 +7,13 @@ import numpy as np
 from inferdyno.decision.curves import Curve
 from inferdyno.decision.frontier import Frontier, latencies_to_show
 from inferdyno.decision.points import Point
-from inferdyno.metrics.sketch import Series
 from inferdyno.reporting import svg
 from inferdyno.reporting.blocks import Chart, Charts, Section, without_empty
 from inferdyno.reporting.model import Report
-from inferdyno.reporting.sections.scaling import scaling_table
+from inferdyno.reporting.sections.cells import title_of
+from inferdyno.reporting.sections.curves import scaling_table
 from inferdyno.reporting.svg import Dot, Rule, Stroke
-from inferdyno.reporting.text import figure_name, number, requests_of
+from inferdyno.reporting.text import figure_name, number
 from inferdyno.results.cells import CellResult
 from inferdyno.spec import Slo
 from inferdyno.stats import PERCENTILE_SHARES, PERCENTILES, pooled_quantiles
@@ -42,7 +42,7 @@ def charts(report: Report) -> Section:
         drawn += _scaling_charts(curves, colours, report.slo)
         drawn += _distribution_charts(curves, report.cells, colours, report.slo)
         legend = legend_for([each.deployment for each in curves], colours)
-        title = f"{first.workload}, {first.cache} cache: {requests_of(first.shape, first.groups)}"
+        title = title_of(first.workload, first.cache, first.shape, first.groups)
         blocks = without_empty([Charts(drawn, legend), scaling_table(curves)])
         parts.append(Section(title, blocks, folded=not first.ranked and bool(parts)))
     return Section("Charts", without_empty(parts), anchor="charts")
@@ -77,34 +77,6 @@ def frontier_chart(frontier: Frontier, colours: Colours, slo: Slo) -> Chart:
         svg.plot((f"{latency}, ms", merit), dots, [Stroke(steps, "frontier")], rules),
         "Filled: nothing as quick is better by more than noise.",
     )
-
-
-def timeline_chart(result: CellResult) -> Charts | None:
-    if not (result.sketch and result.sketch.requests):
-        return None
-    readings = result.sketch.readings
-
-    def percent(name: str) -> list[tuple[float, float]]:
-        return [(at, 100 * share) for at, share in readings.get(name, ())]
-
-    gauges: dict[str, dict[str, Series]] = {
-        "running and queued": {
-            "c0": readings.get("running", []),
-            "c3": readings.get("waiting", []),
-        },
-        "KV cache in use, %": {"c4": percent("kv_used")},
-        "GPU load, %": {"c2": percent("gpu")},
-    }
-    gauges = {title: series for title, series in gauges.items() if any(series.values())}
-    legend = {"before the first token": "waits", "decoding": "decodes"}
-    legend |= {"failed": "fails"} if result.requests.failed else {}
-    legend |= {"running": "c0", "queued": "c3"} if "running and queued" in gauges else {}
-    drawn, sent = (
-        len(result.sketch.requests),
-        (result.requests.ok or 0) + (result.requests.failed or 0),
-    )
-    caption = f"{drawn} of its {sent:,} requests." if drawn < sent else ""
-    return Charts([Chart("", svg.timeline(result.sketch.requests, gauges), caption)], legend)
 
 
 def _worth_drawing(frontiers: list[Frontier]) -> list[Frontier]:

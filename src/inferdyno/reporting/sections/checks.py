@@ -1,4 +1,4 @@
-"""What failed, what to bear in mind, and each cell in full."""
+"""What failed, and what to bear in mind."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,22 +6,15 @@ from collections.abc import Callable
 from inferdyno.decision.caveats import listed
 from inferdyno.records import Check
 from inferdyno.reporting.blocks import (
-    Block,
-    Facts,
     Line,
     Lines,
-    Section,
     Table,
     tabulate,
-    without_empty,
 )
 from inferdyno.reporting.model import Report
 from inferdyno.reporting.sections.cells import TOO_FEW, borrows_ttft, is_thin_for_p95
-from inferdyno.reporting.sections.charts import timeline_chart
-from inferdyno.reporting.sections.evidence import cell_facts
-from inferdyno.reporting.text import count, number
+from inferdyno.reporting.text import count
 from inferdyno.results.cells import CellResult
-from inferdyno.stats import PERCENTILES, Percentiles
 
 _WARNINGS = {
     "tokens_estimated": "the server sent no token counts, so these are the client's estimates",
@@ -35,7 +28,6 @@ _WARNINGS = {
 }
 _ITL_SAMPLED = "at the highest token rates ITL comes from a fair draw of the requests"
 _MOST_LINES = 100
-_MOST_CELLS_IN_FULL = 400
 _VERDICTS = ("pass", "unproved", "warn", "fail")
 
 
@@ -43,7 +35,7 @@ def failures(report: Report, brief: bool = False) -> Lines:
     """Of runs and deployments. Brief, without the ends of engines' logs."""
     lines = [f"Left out: {cause}" for cause in report.unreadable]
     lines += [
-        f"Failed: {each.name}: {each.error.partition(chr(10))[0] if brief else each.error}"
+        f"Failed: {each.name}: {each.brief_error if brief else each.error}"
         for each in report.deployments
         if each.error
     ]
@@ -102,65 +94,6 @@ def tally(cells: list[CellResult]) -> Table:
     )
 
 
-def each_cell(report: Report) -> Section:
-    """Past a limit, only those that failed and those that the ranking rests on."""
-    advice, cells = report.recommendation, [c for c in report.cells if c.source == "measured"]
-    best = {(s.deployment, t) for s in (advice.standings if advice else ()) for t in s.best_cells}
-    by_interest = sorted(cells, key=lambda c: (c.eligible, (c.deployment, c.cell.test) not in best))
-    shown = set(map(id, by_interest[:_MOST_CELLS_IN_FULL]))
-    deployments: dict[str, list[Block]] = {}
-    for result in cells:
-        if id(result) in shown:
-            deployments.setdefault(result.deployment, []).append(_in_full(result))
-    chosen = advice.deployments[:1] if advice and advice.deployments else list(deployments)[:1]
-    own = [each for each in by_interest if each.deployment in chosen]
-    parts: list[Block] = [
-        Section(f"{each.deployment}, {each.cell.label}", without_empty([timeline_chart(each)]))
-        for each in own[:1]
-    ]
-    parts = without_empty(parts)
-    parts += [
-        Section(f"Each cell of {n}", blocks, folded=True) for n, blocks in deployments.items()
-    ]
-    if len(shown) < len(cells):
-        told = f"These are {len(shown)} of {len(cells):,} cells: the failed and the best first."
-        parts.append(Lines([Line(told, "faint")]))
-    return Section("Timelines", parts, anchor="timelines")
-
-
-def _in_full(result: CellResult) -> Section:
-    figures = {
-        "TTFT, ms": result.ttft_ms,
-        "TTFT from due, ms": result.ttft_from_due_ms,
-        "TPOT, ms": result.tpot_ms,
-        "ITL, ms": result.itl_ms,
-        "E2E, ms": result.e2e_ms,
-        "decode, tok/s": result.decode_tokens_per_s,
-        "prefill, tok/s": result.prefill_tokens_per_s,
-    }
-
-    def statistic(name: str) -> Callable[[tuple[str, Percentiles]], str]:
-        return lambda pair: number(getattr(pair[1], name))
-
-    columns = {"figure": lambda pair: pair[0]} | {n: statistic(n) for n in ("mean", *PERCENTILES)}
-    known = [(label, figure) for label, figure in figures.items() if figure]
-    checks = tabulate(
-        "",
-        result.checks,
-        {"check": lambda k: k.name, "verdict": lambda k: k.verdict, "reason": _reason},
-        labels=("check", "verdict"),
-        prose=["reason"],
-        tone=lambda k: "bad" if k.verdict == "fail" else "",
-    )
-    blocks = [timeline_chart(result), tabulate("", known, columns, labels=["figure"])]
-    return Section(
-        result.cell.label,
-        without_empty([*blocks, Facts(cell_facts(result)), checks]),
-        folded=True,
-        tone="" if result.eligible else "bad",
-    )
-
-
 def _caveats_on(result: CellResult) -> dict[str, str]:
     label, itl_requests = result.cell.label, result.itl_requests
     caveats = {
@@ -180,10 +113,10 @@ def _caveats_on(result: CellResult) -> dict[str, str]:
 
 
 def _told(check: Check) -> str:
-    return f"{check.name}: {_reason(check)}"
+    return f"{check.name}: {with_remedy(check)}"
 
 
-def _reason(check: Check) -> str:
+def with_remedy(check: Check) -> str:
     return check.reason + (f" ({check.remedy})" if check.remedy else "")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from inferdyno.decision.caveats import listed
 from inferdyno.reporting.blocks import Block, Line, Lines, Section, Tone, tabulate, without_empty
 from inferdyno.reporting.compare import Change, Comparison, Pair
-from inferdyno.reporting.sections.advice import difference
+from inferdyno.reporting.sections.changes import difference
 from inferdyno.reporting.text import figure_name, interval, number
 
 _COLUMNS: dict[str, Callable[[Change], str]] = {

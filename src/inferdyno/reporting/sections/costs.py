@@ -11,7 +11,7 @@ from inferdyno.reporting.model import Report
 from inferdyno.reporting.text import count, dollars, hourly, large, tenths
 
 _MOST_QUOTES = 200
-Columns = dict[str, Callable[[Quote], str | None]]
+_Columns = dict[str, Callable[[Quote], str | None]]
 
 
 def costs(report: Report) -> list[Block]:
@@ -23,7 +23,7 @@ def costs(report: Report) -> list[Block]:
         quotes = sorted(cheapest[:_MOST_QUOTES], key=lambda each: each.scenario)
     if not quotes:
         return []
-    where: Columns = {
+    where: _Columns = {
         "deployment": lambda q: q.deployment,
         "at": lambda q: q.test,
         "on": lambda q: (share_of(q.tariff) or "its own price") + " *" * (not q.own),
@@ -65,7 +65,7 @@ def source_of(instance: Instance) -> str:
     return "; ".join(filter(None, (instance.terms, instance.source)))
 
 
-def _table(title: str, quotes: list[Quote], columns: Columns) -> Table:
+def _table(title: str, quotes: list[Quote], columns: _Columns) -> Table:
     return tabulate(
         title,
         quotes,
@@ -88,7 +88,7 @@ def _age(quote: Quote) -> str | None:
     return f"{months} months" if months and months > OLD_PRICE_MONTHS else None
 
 
-_UNIT_COSTS: Columns = {
+_UNIT_COSTS: _Columns = {
     "$ an hour": lambda q: hourly(q.tariff.usd_per_hour),
     "tok/s a $/h": lambda q: tenths(q.tokens_per_s_per_usd_an_hour),
     "$/M tok": lambda q: dollars(q.usd_per_million_output_tokens),
@@ -97,13 +97,13 @@ _UNIT_COSTS: Columns = {
     "whole instance|$/M": lambda q: _if_shared(q, dollars(q.usd_per_million_on_whole_instance)),
     "old price": _age,
 }
-_FLEET: Columns = {
+_FLEET: _Columns = {
     "replicas": lambda q: q.fleet and count(q.fleet.replicas),
     "instances": lambda q: q.fleet and count(q.fleet.instances),
     "$ a month": lambda q: q.fleet and dollars(q.fleet.usd_per_month),
     "by the API": lambda q: q.fleet and dollars(q.fleet.api_usd_per_month),
 }
-_BREAK_EVEN: Columns = {
+_BREAK_EVEN: _Columns = {
     "requests a month": lambda q: (e := q.break_even) and _if_reached(e, e.requests_a_month),
     "output tokens": lambda q: (e := q.break_even) and _if_reached(e, e.output_tokens_a_month),
     "of its capacity": lambda q: q.break_even and f"{q.break_even.share_of_capacity:,.0%}",

@@ -1,18 +1,14 @@
-"""What ran, and what the server and its GPUs reported, as labelled lines."""
+"""What ran, as labelled lines."""
 
 import shlex
 from collections import Counter
 
-from inferdyno.metrics.gpus import GpuFigures
-from inferdyno.metrics.server import Gauge
 from inferdyno.records import LaunchRecord, Placement, Weights
 from inferdyno.reporting.blocks import Block, Facts, Line, Lines, Section, without_empty
-from inferdyno.reporting.model import Report
-from inferdyno.reporting.text import assignments, number
-from inferdyno.results.cells import CellResult
+from inferdyno.reporting.text import assignments
 from inferdyno.results.deployments import DeploymentResult
 
-Rows = list[tuple[str, str]]
+_Rows = list[tuple[str, str]]
 _VERBATIM = ("command", "variables", "configuration", "failure")
 
 
@@ -34,38 +30,7 @@ def server_line(deployment: DeploymentResult) -> Lines:
     return Lines([Line(f"{launch.served_model} at {launch.url}{engine}")] if launch else [])
 
 
-def tags_of(report: Report) -> list[str]:
-    """The report at a glance."""
-    deployments, counts = report.deployments, [each.requests for each in report.cells]
-    models, kinds = (
-        {d.model for d in deployments} - {None},
-        {d.accelerator for d in deployments} - {None},
-    )
-    dates = {d.launch.started[:10] if d.launch else d.origin and d.origin.date for d in deployments}
-    first, *later = sorted(each[:10] for each in dates if each) or [""]
-    failed = sum(each.failed or 0 for each in counts)
-    sent, imported = (
-        failed + sum(n.ok or 0 for n in counts),
-        sum(bool(d.origin) for d in deployments),
-    )
-    tags = [
-        _counted(len(deployments), "deployment"),
-        _counted(len(counts), "cell"),
-        _counted(sent, "request")
-        + f", {failed:,} failed" * all(n.failed is not None for n in counts) * bool(sent),
-        *(models if len(models) == 1 else [_counted(len(models), "model")]),
-        *(sorted(map(str, kinds)) if len(kinds) < 5 else [_counted(len(kinds), "accelerator")]),
-        "imported" if imported == len(deployments) else f"{imported:,} imported" * bool(imported),
-        first + f" to {later[-1]}" if later else first,
-    ]
-    return [tag for tag in tags if tag]
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}" if count else ""
-
-
-def _facts(deployment: DeploymentResult) -> Rows:
+def _facts(deployment: DeploymentResult) -> _Rows:
     rows = {"run": deployment.run, "failure": deployment.error}
     if origin := deployment.origin:
         rows |= {
@@ -81,7 +46,7 @@ def _facts(deployment: DeploymentResult) -> Rows:
     return known + (_launch_rows(deployment, deployment.launch) if deployment.launch else [])
 
 
-def _launch_rows(deployment: DeploymentResult, launch: LaunchRecord) -> Rows:
+def _launch_rows(deployment: DeploymentResult, launch: LaunchRecord) -> _Rows:
     host, kinds = launch.host, Counter(gpu.name for gpu in launch.gpus)
     gpus = ", ".join(f"{count} x {name}" for name, count in kinds.items())
     driver = next((f", driver {gpu.driver}" for gpu in launch.gpus if gpu.driver), "")
@@ -111,21 +76,6 @@ def _launch_rows(deployment: DeploymentResult, launch: LaunchRecord) -> Rows:
     return [(label, str(value)) for label, value in rows.items() if value]
 
 
-def cell_facts(result: CellResult) -> Rows:
-    rows: dict[str, str | None] = {}
-    if server := result.server:
-        rows = {
-            "running": _gauge(server.running, "{:,.1f}"),
-            "queued": _gauge(server.waiting, "{:,.1f}"),
-            "KV cache in use": _gauge(server.kv_used, "{:.1%}"),
-            "prefix hits": _shown(server.prefix_hit_share, "{:.0%} of prompt tokens"),
-            "preemptions": _shown(server.preemptions, "{:,}"),
-            "drafts accepted": _shown(server.speculation_acceptance, "{:.0%}"),
-        }
-    rows |= {f"GPU {gpu.index}": _gpu(gpu) for gpu in result.gpus}
-    return [(label, value) for label, value in rows.items() if value]
-
-
 def _placement_rows(place: Placement) -> dict[str, str | None]:
     return {
         "target": ", ".join(filter(None, (place.kind, place.context, place.namespace))),
@@ -139,24 +89,3 @@ def _weights(weights: Weights) -> str:
     if weights.revision:
         return f"{weights.name}, revision {weights.revision}"
     return f"{weights.name}, SHA-256 {weights.sha256}" if weights.sha256 else weights.name
-
-
-def _gpu(gpu: GpuFigures) -> str:
-    parts = (
-        _gauge(gpu.utilization, "{:.0%}"),
-        gpu.memory_mib and f"{gpu.memory_mib.peak:,.0f} MiB",
-        gpu.power_w and f"{number(gpu.power_w)} W",
-    )
-    return "; ".join(str(part) for part in parts if part)
-
-
-def _gauge(gauge: Gauge | None, form: str) -> str | None:
-    return (
-        f"{form.format(gauge.mean)} on average, {form.format(gauge.peak)} at most"
-        if gauge
-        else None
-    )
-
-
-def _shown(value: float | None, form: str) -> str | None:
-    return None if value is None else form.format(value)
