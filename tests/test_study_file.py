@@ -175,6 +175,12 @@ def test_a_study_made_in_python_is_checked_too():
         load_study(Study(deployments=remote, loads=(Sweep(concurrency=(0,)),)))
 
 
+def test_a_study_made_in_python_takes_a_path(tmp_path):
+    (config := tmp_path / "config.json").write_text("{}")
+    random = Deployment(model=config, settings=Settings(random_weights=True))
+    assert load_study(Study(deployments={"a": random})).deployments["a"].model == str(config)
+
+
 def test_the_quickstart_is_sound():
     study = load_study(TESTS.parent / "examples/quickstart.yaml")
     assert (len(study.deployments), len(cells_of(study))) == (3, 4)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ def key_name(key: str) -> str:
 
 def tree_of(value: object) -> Node:
     if isinstance(value, msgspec.Struct):
-        value = msgspec.to_builtins(value)
+        value = msgspec.to_builtins(value, enc_hook=fspath)
     if isinstance(value, Mapping):
         return Node({str(key): tree_of(each) for key, each in value.items()})
     if isinstance(value, str | PathLike):
