@@ -1,6 +1,6 @@
 # One model in Docker on rented machines. It has been validated, and never run.
 # On each machine, keep its own deployment and run this. Then give `report` all the folders.
-# The report prices each measurement on the other providers too. Bring the prices up to date first.
+# The report prices a 4090's measurement on the other providers too. Bring the prices up to date first.
 model: mistralai/Mistral-7B-Instruct-v0.3
 suite: short-chat
 slo: {ttft_p95: 500ms, tpot_p95: 40ms}

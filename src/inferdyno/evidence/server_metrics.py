@@ -6,6 +6,7 @@ from statistics import fmean
 
 from inferdyno.engines import ENGINES
 from inferdyno.evidence.prometheus import PrometheusPage, Series
+from inferdyno.metrics.server import REPEATING_LABELS
 from inferdyno.records import Moment, Reading, ServerReading
 
 # No two engines share a name, so the page of a server that was not recognised is read too.
@@ -13,8 +14,6 @@ _FIELDS = {name: field for engine in ENGINES.values() for name, field in engine.
 _STARTED = "process_start_time_seconds"
 NAMES = (*_FIELDS, _STARTED)
 _SHARES = ("kv_used", "acceptance")
-# SGLang can list one scheduler's requests again for each of its GPUs, and for each priority.
-_REPEATING_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "priority")
 # Most servers write this page on the thread that streams their tokens.
 _MOST_OF_ITS_TIME = 0.005
 _SHORTEST_PERIOD_S, _LONGEST_PERIOD_S = 1.0, 10.0
@@ -58,6 +57,6 @@ def _once_each(series: list[Series]) -> list[Series]:
     """Of those that repeat one another, the largest, which is the total."""
     kept = {}
     for each in sorted(series, key=lambda each: each.value):
-        ignored = _REPEATING_LABELS if "tp_rank" in each.labels else ()
+        ignored = REPEATING_LABELS if "tp_rank" in each.labels else ()
         kept[each.name, frozenset(p for p in each.labels.items() if p[0] not in ignored)] = each
     return list(kept.values())
