@@ -46,6 +46,9 @@ class NoisyServer:
         try:
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
+                if head.startswith(b"GET"):
+                    writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                    continue
                 size = int(re.search(rb"content-length: (\d+)", head)[1])
                 body = json.loads(await reader.readexactly(size))
                 if not self.active:
