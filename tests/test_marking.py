@@ -77,7 +77,6 @@ def score_of(kind, row, answer, **keys):
         ("#### 1. Count the eggs\nThere are 9.\n#### 2. Sell\nShe makes 18 dollars.", 18),
         ("She makes **$18** a day from 9 eggs.", 18),
         ("**Step 2:** 9 * 2 = 18", 18),
-        ("20-2", 2),
         ("**Answer:** After 3 weeks, she has **18** eggs in 2 boxes.", 18),
         ("Answer: Each of the 4 friends pays $12.", 12),
         ("**Final Answer:**\nAfter 5 days, Janet has 18 eggs for 2 people.", 18),
@@ -94,6 +93,27 @@ def score_of(kind, row, answer, **keys):
         ("Answer: 2½", 2.5),
         (r"\boxed{\dfrac12}", 0.5),
         ("Answer: 1,00,000", 100_000),
+        ("2^10", 1024),
+        (r"\boxed{2^{10}}", 1024),
+        ("Answer: There are 2**10 ways", 1024),
+        ("Answer: 10⁻²", 0.01),
+        ("Answer: -2^2", -4),
+        (r"Answer: 2 \cdot 10^3", 2000),
+        (r"Answer: $90^\circ$", 90),
+        ("Answer: 2 dozen", 24),
+        ("Two dozen.", 24),
+        ("The answer is half a dozen eggs.", 6),
+        ("She pays $18 for a dozen.", 18),
+        ("Answer: half a million", 500_000),
+        ("Answer: two and a half", 2.5),
+        ("Answer: 5 hundred thousand", 500_000),
+        ("Answer: two billion", 2e9),
+        ("Answer: $1.5M", 1_500_000),
+        ("Answer: 3⅓", 3 + 1 / 3),
+        ("Answer: 1/2.5", 0.4),
+        ("Answer: 18 = 9 * 2", 18),
+        ("Answer: 3:00 PM", 3),
+        ("It rose from 10 to 18.", 18),
     ],
 )
 def test_a_number_is_read_in_any_form(text, number):
@@ -113,11 +133,31 @@ def test_a_number_is_read_in_any_form(text, number):
         ("Answer: 180", 0),
         ("Answer: -18", 0),
         ("Answer: " + "9" * 5000, 0),
-        ("Answer: 18/0", 0),
+        ("Answer: 18/0", "unparsed"),
+        ("Answer: 18 to 20", "unparsed"),
+        ("Answer: 18^2", 0),
+        ("Answer: 1.5 dozen", 1),
+        # The question may have asked how many dozens.
+        ("Answer: eighteen dozen", 1),
     ],
 )
 def test_reasoning_is_no_answer_and_near_is_not_right(answer, outcome):
     assert score_of("gsm8k", {"answer": "9 * 2 = 18\n#### 18"}, answer) == outcome
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "18^n", "18^{1/2}", "18^999", "(-18)^2", "18 squared", r"\sqrt{18}", r"1\sqrt{8}", r"18\pi",
+        r"\frac{18^{1}}{2}", "18 + 4", "2 * 18", "20-18", "18:30", "18,5",
+        "18 hours 30 minutes", "eighteen fifths", "eighteen point five",
+    ],
+)  # fmt: skip
+def test_a_part_of_an_expression_is_not_taken_for_the_answer(answer):
+    assert score_of("numeric", {"answer": 18}, f"It is 18.\nAnswer: {answer}") == "unparsed"
+    assert score_of("numeric", {"answer": 18}, f"So {answer}") == "unparsed"
+    with pytest.raises(InputError, match="must be one number"):
+        paper_of("numeric", {"answer": answer.replace(",", ":")})
 
 
 def test_every_gsm8k_solution_is_right_until_its_number_is_altered(public_data):

@@ -48,6 +48,8 @@ def marker(task: Task) -> Marker:
         shares = {"answer_marked": (float(bool(found and found.marked)), 1.0)}
         if found is None:
             return Mark(None, "no number", shares)
+        if math.isnan(found.readings[0]):
+            return Mark(None, "not one number", shares)
         allowed = tolerance * abs(label.expected)
         right = any(abs(each - label.expected) <= allowed for each in found.readings)
         return Mark(float(right), f"{found.readings[0]:.12g}", shares)
