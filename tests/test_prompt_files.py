@@ -108,12 +108,23 @@ def test_a_folder_of_text_files_and_a_file_of_lines(tmp_path):
         ("a.csv", "id,body\n1,a\n", "no header line names"),
         ("a.csv", "prompt\n", "there is no prompt in it"),
         ("a.xlsx", "PK", "a file that ends in"),
+        ("a.csv", "question,answer\na,4\nb,6\nTotal,10", "a.csv:4: 'Total' sums up"),
+        ("a.csv", "id;prompt;n\n1;a;4\n;Grand total:;1.234,5 €\n2;b;1", "a.csv:3: .* sums up"),
+        ("a.csv", "id,prompt\n1,a\nTOTAL,1", "a.csv:3: 'TOTAL' sums up"),
+        ("a.csv", "```csv\nprompt\na\n```", "a.csv:4: .* code fence"),
+        ("a.txt", "Here you are:\n```text\na\n```", "a.txt:2: .* code fence"),
+        ("a.jsonl", '```json\n"a"\n```', "a.jsonl:1: .* code fence"),
     ],
-    ids=range(18),
+    ids=range(24),
 )
 def test_a_bad_line_is_named_by_file_and_number(name, text, message):
     with pytest.raises(InputError, match=message):
         count_prompts(written(name, text).absolute(), 1)
+
+
+def test_a_prompt_may_hold_a_fence_or_speak_of_a_total():
+    table = 'prompt,answer\nTotal,Gesamt\nTotal of 2 and 3?,5\n"```py\nx\n```",1'
+    assert texts_in(written("a.csv", table)) == ["Total", "Total of 2 and 3?", "```py\nx\n```"]
 
 
 def test_a_file_of_messages_is_one_conversation():

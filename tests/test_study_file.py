@@ -143,8 +143,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("a: &a [*a]", "nested deeper"),
         ("[" * 5000, "nested deeper"),
         ("#" * 2**21, "larger than"),
+        ("```yaml\nmodel: a/b\n```", "s.yaml:1: .* code fence"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_is_no_study(text, message):
     with pytest.raises(InputError, match=message):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from inferdyno.errors import InputError
-from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, open_text
+from inferdyno.readers.rows import FENCE, FENCE_FAULT, MAX_ROW_CHARACTERS, Row, open_text
 
 _READ_CHARACTERS = 2**18
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
@@ -76,7 +76,9 @@ class _Window:
         seen = self._text[self._at : error.pos].rstrip() if "delimiter" in error.msg else None
         line = self.line + (seen or self._text[self._at : error.pos]).count("\n")
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        if "control" in cause:
+        if FENCE.match(self._text, error.pos):
+            cause = FENCE_FAULT
+        elif "control" in cause:
             cause = "a string holds a raw line break or tab, or lacks its closing quote"
         return InputError(f"{self._path}:{line}: not valid JSON: {cause}")
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TextIO
 from inferdyno.errors import InputError
 
 MAX_ROW_CHARACTERS = 64 * 2**20
+FENCE = re.compile(r"(?:```+|~~~+) ?[\w+-]*")
+FENCE_FAULT = "this line is a Markdown code fence; take it out, with any text outside the fences"
 
 
 class Row(NamedTuple):

@@ -1,17 +1,28 @@
 """CSV and its relatives, as spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 from inferdyno.errors import InputError, suggest
-from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, bounded_lines, column_name, open_text
+from inferdyno.readers.rows import (
+    FENCE,
+    FENCE_FAULT,
+    MAX_ROW_CHARACTERS,
+    Row,
+    bounded_lines,
+    column_name,
+    open_text,
+)
 
 _SEPARATORS = ",;\t|"
 # In a table of one column nothing separates, so a comma in a cell needs no quotes.
 _NO_SEPARATOR = "\x1f"
 _MOST_LINES_ABOVE_HEADER = 50
+_SUMMING_UP = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|average|mean)[.:]?", re.IGNORECASE)
+_FIGURES = re.compile(r"[\d\s.,'%$€£-]*")
 
 
 def table_rows(path: Path, key_columns: Collection[str]) -> Iterator[Row]:
@@ -35,8 +46,17 @@ def table_rows(path: Path, key_columns: Collection[str]) -> Iterator[Row]:
                 )
             # Files that were joined end to end repeat their header.
             if any(cells) and [column_name(cell[:80]) for cell in cells] != names:
+                _refuse_if_no_data(row, *filter(None, cells))
                 row.value.update((n, cell) for n, cell in zip(names, cells, strict=False) if cell)
                 yield row
+
+
+def _refuse_if_no_data(row: Row, first: str, *others: str) -> None:
+    """It is not skipped, since a row that only looks like a total would be lost unnoticed."""
+    if _SUMMING_UP.fullmatch(first) and all(map(_FIGURES.fullmatch, others)):
+        raise row.error(f"'{first}' sums up other rows; take it out")
+    if not others and FENCE.fullmatch(first):
+        raise row.error(FENCE_FAULT)
 
 
 def named_rows(

@@ -10,6 +10,7 @@ import msgspec
 import yaml
 
 from inferdyno.errors import InputError
+from inferdyno.readers.rows import FENCE, FENCE_FAULT
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
@@ -84,9 +85,13 @@ def read_yaml(path: Path) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, [error.context, error.problem]))
+        line = mark.line if mark else 0
+        written = b"".join(data.splitlines()[line : line + 1]).decode("utf-8-sig", "replace")
         if "'\\t'" in cause:
             cause = "a tab is not allowed here; YAML needs spaces"
-        raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {cause}") from None
+        elif FENCE.match(written):
+            cause = FENCE_FAULT
+        raise InputError(f"{path}:{line + 1}: {cause}") from None
     except yaml.YAMLError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path}: not UTF-8 text ({cause})") from None

@@ -5,7 +5,15 @@ from pathlib import Path
 
 from inferdyno.errors import InputError
 from inferdyno.readers.json_rows import json_rows
-from inferdyno.readers.rows import MAX_ROW_CHARACTERS, Row, bounded_lines, column_name, open_text
+from inferdyno.readers.rows import (
+    FENCE,
+    FENCE_FAULT,
+    MAX_ROW_CHARACTERS,
+    Row,
+    bounded_lines,
+    column_name,
+    open_text,
+)
 from inferdyno.readers.table_rows import table_rows
 from inferdyno.workloads.draft import Draft
 from inferdyno.workloads.prompt_rows import TEXT_COLUMNS, draft_from_row
@@ -53,9 +61,7 @@ def _rows(path: Path) -> Iterator[Row]:
     elif suffix in TABLE_SUFFIXES:
         yield from table_rows(path, (*TEXT_COLUMNS, "messages"))
     elif suffix in _TEXT_SUFFIXES:
-        with open_text(path) as file:
-            lines = bounded_lines(path, file)
-            yield from (Row(path, n, s) for n, line in enumerate(lines, 1) if (s := line.strip()))
+        yield from _lines(path)
     elif suffix in _JSON_SUFFIXES:
         for row in (rows := json_rows(path)):
             if isinstance(row.value, dict) and row.value.keys() >= {"role", "content"}:
@@ -65,6 +71,16 @@ def _rows(path: Path) -> Iterator[Row]:
     else:
         kinds = ", ".join(_JSON_SUFFIXES + TABLE_SUFFIXES + _TEXT_SUFFIXES)
         raise InputError(f"{path}: prompts must be in a folder, or a file that ends in {kinds}")
+
+
+def _lines(path: Path) -> Iterator[Row]:
+    with open_text(path) as file:
+        for number, line in enumerate(bounded_lines(path, file), 1):
+            row = Row(path, number, line.strip())
+            if FENCE.fullmatch(row.value):
+                raise row.error(FENCE_FAULT)
+            if row.value:
+                yield row
 
 
 def _unwrapped(value: object) -> list[object]:
