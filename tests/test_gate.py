@@ -66,6 +66,17 @@ def test_an_inconclusive_pick_is_unverified_until_more_items_settle_it(answering
     assert len(servers["cheap"].bodies) == limit
 
 
+def test_a_deployment_that_sits_out_some_runs_keeps_its_answers_and_cells(answering):
+    servers = {"base": answering(doubling()), "cheap": answering(doubling())}
+    first = inferdyno.run(study_of(servers, limit=5), "out")
+    for limit in (5, 6):
+        inferdyno.run(study_of({"base": servers["base"]}, limit=limit), "out")
+    Path("out/manifest-2.json").write_text("damaged")
+    back = inferdyno.run(study_of(servers, limit=6), "out")
+    assert (back.ok, len(servers["cheap"].bodies)) == (True, 6)
+    assert back.cells == first.cells
+
+
 def test_a_baseline_that_never_answered_passes_no_one(answering):
     servers = {"cheap": answering(doubling()), "base": answering(doubling())}
     servers["base"].shutdown()

@@ -2,7 +2,10 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,11 +23,13 @@ from inferdyno.records import (
     DeploymentRecord,
     Manifest,
     QualityRecord,
+    StoredFile,
 )
 from inferdyno.redaction import names_a_secret
 from inferdyno.spec import Cell, Deployment, Study
 from inferdyno.store.files import read_blocks, read_readings, read_samples, sealed
 from inferdyno.store.folder import RunFolder
+from inferdyno.store.manifest import read_manifest
 from inferdyno.study.access import for_storing, own_variables
 from inferdyno.study.cells import cells_of
 from inferdyno.targets.gpus import suitable_gpus
@@ -98,24 +103,58 @@ def open_manifest(
         manifest.created, manifest.set_aside = stored.created, stored.set_aside
     elif any(record.cells or record.answers for record in stored.deployments.values()):
         folder.keep_earlier_result()
-    for name in records.keys() & stored.deployments.keys():
-        for cell in stored.deployments[name].cells:
-            if cell.fingerprint in plan[name] and _is_reusable(
-                folder.path, cell, setup_of(study, name)
-            ):
-                cell.cell = replace(cell.cell, ranked=plan[name][cell.fingerprint].ranked)
-                records[name].cells.append(cell)
-            elif unchanged:
-                manifest.set_aside += cell.files
-        identity = identity_of(study.deployments[name]) if stored.deployments[name].answers else ""
-        for answers in stored.deployments[name].answers:
-            if answers.identity == identity and _seal_if_intact(folder.path, answers):
-                records[name].answers.append(answers)
-            elif unchanged:
-                manifest.set_aside.append(answers.file)
-        if unchanged or records[name].cells or records[name].answers:
-            records[name].launches = stored.deployments[name].launches
+    wanting = set(records)
+    for earlier in chain([stored], () if unchanged else _earlier_results(folder.path)):
+        for name in wanting & earlier.deployments.keys():
+            record, theirs = records[name], earlier.deployments[name]
+            spoilt = _take_cells(folder.path, record, theirs, plan[name], setup_of(study, name))
+            spoilt += _take_answers(folder.path, record, theirs, study.deployments[name])
+            manifest.set_aside += spoilt if unchanged else []
+            if unchanged or record.cells or record.answers:
+                record.launches = theirs.launches
+                wanting.remove(name)
+        if not wanting:
+            break
     return manifest
+
+
+def _earlier_results(folder: Path) -> Iterator[Manifest]:
+    """The latest first. They hold what was measured of a deployment that was left out since."""
+    paths = folder.glob("manifest-*.json")
+    for path in sorted(paths, key=lambda each: (len(each.name), each.name), reverse=True):
+        with suppress(DamagedRunError):
+            yield read_manifest(path)
+
+
+def _take_cells(
+    folder: Path,
+    record: DeploymentRecord,
+    stored: DeploymentRecord,
+    plan: dict[str, Cell],
+    setup: str,
+) -> list[StoredFile]:
+    """Returns the files of those that are not taken."""
+    spoilt = []
+    for cell in stored.cells:
+        if cell.fingerprint in plan and _is_reusable(folder, cell, setup):
+            cell.cell = replace(cell.cell, ranked=plan[cell.fingerprint].ranked)
+            record.cells.append(cell)
+        else:
+            spoilt += cell.files
+    return spoilt
+
+
+def _take_answers(
+    folder: Path, record: DeploymentRecord, stored: DeploymentRecord, deployment: Deployment
+) -> list[StoredFile]:
+    """Returns the files of those that are not taken."""
+    identity, spoilt = identity_of(deployment) if stored.answers else "", []
+    for answers in stored.answers:
+        if answers.identity == identity and _seal_if_intact(folder, answers):
+            record.answers.append(answers)
+        else:
+            spoilt.append(answers.file)
+    return spoilt
 
 
 def _seal_if_intact(folder: Path, answers: AnswersRecord) -> bool:
