@@ -1,10 +1,8 @@
 """A task made ready: the prompts to send, and the label of each."""
 
-import hashlib
 from dataclasses import dataclass
 
-import msgspec
-
+from inferdyno.digests import digest
 from inferdyno.errors import InputError
 from inferdyno.quality.protocol import Item, Marker, TaskKind
 from inferdyno.quality.tasks import TASKS
@@ -15,6 +13,7 @@ from inferdyno.workloads.series import Prompt
 
 # Answers are greedy and stop by themselves, whatever a logged request or a workload asked for.
 OVERRULED_FIELDS = ("temperature", "ignore_eos", "min_tokens", "logprobs", "top_logprobs")
+_KEY_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def prepare(task: Task) -> Paper:
     lots: dict[str, str] = {}
     for item in kind.items(task):
         prompt = _prompt_for(item, task, kind)
-        lots[prompt.hash] = _digest([task.seed or 0, item.draft.turns[0]])
+        lots[prompt.hash] = digest([task.seed or 0, item.draft.turns[0]], _KEY_DIGITS)
         label = Label(prompt.hash, item.place, item.expected, item.schema)
         # A prompt that is there twice would count as two pieces of evidence.
         _, first = pairs.setdefault(prompt.hash, (prompt, label))
@@ -63,7 +62,7 @@ def _prompt_for(item: Item, task: Task, kind: TaskKind) -> Prompt:
         messages=messages,
         fields=fields,
         # Answers for agreement come with log-probabilities, so they are other answers.
-        hash=_digest([api, messages, fields, limit, kind.marker is None]),
+        hash=digest([api, messages, fields, limit, kind.marker is None], _KEY_DIGITS),
         input_tokens=draft.input_tokens,
         shared_tokens=0,
         max_output_tokens=limit,
@@ -83,7 +82,3 @@ def _instructed(
     elif instruction:
         last = last | {"content": [*content, {"type": "text", "text": instruction}]}
     return [*opening, *earlier, last]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]

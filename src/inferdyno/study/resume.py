@@ -1,6 +1,5 @@
 """Which stored cells still answer what a study asks."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,11 +7,11 @@ from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from inferdyno.catalog.prices import prices_to_store
 from inferdyno.checks import is_eligible
+from inferdyno.digests import digest
 from inferdyno.engines import ENGINES
 from inferdyno.errors import DamagedRunError, InputError
 from inferdyno.host import observe_host
@@ -40,6 +39,7 @@ from inferdyno.variables import expand_variables
 Plan = dict[str, dict[str, Cell]]
 # These fail for what else was going on, which may be over by the next run.
 _OF_THE_MOMENT = ("counts_agree", "gpus_unshared", "priming_excluded")
+_DIGITS = 20
 
 
 def timestamp() -> str:
@@ -56,16 +56,16 @@ def plan_of(study: Study) -> Plan:
 
 def _fingerprint(identity: object, cell: Cell, study: Study) -> str:
     # The targets steer a search, and only judge any other cell.
-    return _digest([identity, replace(cell, ranked=True), cell.load.search and study.slo])
+    return digest([identity, replace(cell, ranked=True), cell.load.search and study.slo], _DIGITS)
 
 
 def identity_of(deployment: Deployment) -> str:
-    return _digest(_identity(deployment))
+    return digest(_identity(deployment), _DIGITS)
 
 
 def setup_of(study: Study, deployment: str) -> str:
     """What cannot change a sound measurement, but can mend a failed one."""
-    return _digest([study.client, study.deployments[deployment].api_key_env])
+    return digest([study.client, study.deployments[deployment].api_key_env], _DIGITS)
 
 
 def open_manifest(
@@ -82,7 +82,9 @@ def open_manifest(
         command=command,
         name=study.name,
         created=timestamp(),
-        study_fingerprint=_digest([study.slo, study.baseline, quality, wanted, study.cost, prices]),
+        study_fingerprint=digest(
+            [study.slo, study.baseline, quality, wanted, study.cost, prices], _DIGITS
+        ),
         slo=study.slo,
         baseline=study.baseline,
         quality=quality,
@@ -222,7 +224,3 @@ def _file_states(name: str) -> list[tuple[str, int, int]]:
         return [(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
     except OSError:
         return []  # Most arguments are no path.
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from inferdyno.digests import digest
 from inferdyno.errors import InputError, suggest
 from inferdyno.spec import Deployment, Settings, Study
 from inferdyno.stats import ratio
@@ -20,7 +21,7 @@ from inferdyno.study.reading import load_study
 from inferdyno.study.rendering import render
 from inferdyno.study.resume import plan_of
 from inferdyno.tuning.candidates import Candidates
-from inferdyno.tuning.journal import Journal, Trial, digest, open_journal
+from inferdyno.tuning.journal import DIGITS, Journal, Trial, open_journal
 from inferdyno.tuning.outcome import Tuned, changes
 from inferdyno.tuning.space import LOSSY, Choice, Space, space_of
 from inferdyno.tuning.trials import Bench
@@ -58,7 +59,8 @@ def tune(
     with hold_folder(folder):
         bench = Bench(checked, folder, Meter(checked.budget), on_progress)
         measured = plan_of(bench.alone(name, space.start))
-        journal = open_journal(folder, digest([measured, checked.slo, bench.outlay(space.start)]))
+        fingerprint = digest([measured, checked.slo, bench.outlay(space.start)], DIGITS)
+        journal = open_journal(folder, fingerprint)
         return _Tuner(name, space, bench, journal, Candidates(space, bench)).run()
 
 

@@ -1,6 +1,5 @@
 """The trials so far, kept in the folder so that a search resumes."""
 
-import hashlib
 from pathlib import Path
 from typing import Literal, final
 
@@ -11,6 +10,8 @@ from inferdyno.spec import Cell, Settings
 from inferdyno.store.manifest import MANIFEST, write_atomically
 
 JOURNAL = "tuning.json"
+# Of its fingerprint, and of the digests that name its runs' folders.
+DIGITS = 8
 
 
 @final
@@ -58,7 +59,3 @@ def open_journal(folder: Path, fingerprint: str) -> Journal:
             " another folder"
         )
     return journal
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:8]

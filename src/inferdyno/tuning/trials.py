@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from inferdyno.catalog.prices import price_list
 from inferdyno.cost import tariff_of
+from inferdyno.digests import digest
 from inferdyno.errors import DeploymentError
 from inferdyno.metrics.summary import Summary
 from inferdyno.reporting.export import save_report
@@ -20,7 +21,7 @@ from inferdyno.study.budget import Meter
 from inferdyno.study.cells import DEFAULT_WORKLOADS, sweeps_of
 from inferdyno.study.progress import OnProgress
 from inferdyno.study.runner import run_study
-from inferdyno.tuning.journal import Trial, digest
+from inferdyno.tuning.journal import DIGITS, Trial
 
 # Of the best so far, at the same load.
 _HOPELESS_SHARE = 0.7
@@ -76,7 +77,7 @@ class Bench:
         # On other hardware, the best load is another too.
         simple = best and best.best_cell and len(study.workloads) < 2 and not best.best_cell.group
         referee = _Referee(best, bool(simple)) if best and best.outlay == outlay else None
-        folder = self.folder / "trials" / f"{name}-{digest(deployment.settings)}"
+        folder = self.folder / "trials" / f"{name}-{digest(deployment.settings, DIGITS)}"
         report = run_study(study, folder, "run", self.on_progress, None, self.meter, referee)
         trial = Trial(
             name=name, settings=deployment.settings, outcome="failed", score=0, outlay=outlay
@@ -117,7 +118,8 @@ class Bench:
             seed=(self.study.seed + 1) % 2**63,
             side_by_side=False,
         )
-        folder = self.folder / f"confirmation-{digest([d.settings for d in deployments.values()])}"
+        entrants = [each.settings for each in deployments.values()]
+        folder = self.folder / f"confirmation-{digest(entrants, DIGITS)}"
         report = run_study(study, folder, "run", self.on_progress, None, self.meter)
         save_report(report, folder / REPORT)
         if any(each.error for each in report.deployments):

@@ -1,6 +1,5 @@
 """A workload's numbered series of prompts, each opening with what keeps the cache honest."""
 
-import hashlib
 import secrets
 from bisect import bisect
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from inferdyno.digests import digest
 from inferdyno.spec import Api, Shape
 from inferdyno.stats import lot_of
 from inferdyno.workloads.draft import Draft, Message, Ruler, Source, fewest_tokens, text_of
@@ -21,6 +21,7 @@ from inferdyno.workloads.synthetic import Synthetic
 from inferdyno.workloads.traces import Replay, read_trace
 
 DEFAULT_MAX_OUTPUT_TOKENS = 128
+_HASH_DIGITS = 16
 # A fixed number of digits is a fixed number of tokens in nearly every vocabulary.
 _NONCE_DIGITS = 12
 _NONCES: int = 10**_NONCE_DIGITS
@@ -52,7 +53,7 @@ class Prompt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return msgspec.structs.replace(
             self,
             messages=[*self.messages, {"role": "assistant", "content": reply}, *added],
-            hash=_hash(added),
+            hash=digest(added, _HASH_DIGITS),
             input_tokens=input_tokens + fewest_tokens(reply) + fewest_tokens(text_of(added)),
             shared_tokens=input_tokens + output_tokens + _TURN_FRAMING_TOKENS,
             turn=self.turn + 1,
@@ -124,7 +125,7 @@ class Series(msgspec.Struct, frozen=True, kw_only=True, tag=True):
             api=draft.api or part.api,
             messages=[_with_nonce(first[0], nonce), *first[1:]],
             fields=draft.fields,
-            hash=_hash(first),
+            hash=digest(first, _HASH_DIGITS),
             input_tokens=draft.input_tokens,
             shared_tokens=draft.shared_tokens,
             max_output_tokens=min(length, self.output_limit or length),
@@ -164,7 +165,3 @@ def _with_nonce(message: Message, nonce: str) -> Message:
     # Synthetic words bring their own space, which makes each of them one token.
     gap = "\n" if content[:1].strip() else ""
     return message | {"content": f"{nonce}{gap}{content}"}
-
-
-def _hash(messages: list[Message]) -> str:
-    return hashlib.sha256(msgspec.json.encode(messages, order="sorted")).hexdigest()[:16]
