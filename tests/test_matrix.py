@@ -78,6 +78,19 @@ def test_the_studys_matrix_multiplies_all_that_is_launched(engines):
     assert list(load(alone)) == ["llama.cpp-llama-server"]
 
 
+def test_what_a_matrix_made_can_be_extended_and_is_not_multiplied_again(engines):
+    found = load(f"""matrix: {{threads: [1, 2]}}\n{BASE}\
+  last: {{extends: more-int8, settings: {{context: 512}}}}
+  more: {{extends: base-threads=2, matrix: {{kv_cache: [int8]}}}}
+""")
+    assert list(found) == ["base-threads=1", "base-threads=2", "more-int8", "last"]
+    assert found["last"].settings.given() == {"threads": 2, "kv_cache": "int8", "context": 512}
+    alone = "model: model.gguf\nmatrix: {engine: llama.cpp, program: [./llama-server]}\n"
+    assert len(load(alone + "deployments: {a: {extends: llama.cpp-llama-server}}")) == 2
+    with pytest.raises(inferdyno.InputError, match="did you mean 'base-threads=1'"):
+        load(f"matrix: {{threads: 1}}\n{BASE}  a: {{extends: base-threads=3}}")
+
+
 def test_in_python_too_and_a_checked_study_is_not_multiplied_again(engines):
     deployment = Deployment(
         engine="llama.cpp", program="./llama-server", matrix={"threads": [1, 2]}

@@ -8,11 +8,9 @@ import msgspec
 
 from inferdyno.errors import DeploymentError, InputError
 from inferdyno.readers.convert import Converter
-from inferdyno.readers.tree import Node, read_yaml, tree_of
 from inferdyno.spec import Study
-from inferdyno.study.inherit import apply_extends, hand_down_keys, hand_down_target, named_entries
-from inferdyno.study.matrix import expand_matrices
 from inferdyno.study.reading import load_study
+from inferdyno.study.unfolding import study_tree, unfold
 from inferdyno.targets import docker as containers
 from inferdyno.targets.cluster import tenancy
 from inferdyno.targets.cluster.kubectl import KINDS, Kubectl, Object, Receipt
@@ -72,11 +70,7 @@ def cleanup(
 def _as_written(study: str | Path | Study) -> Study:
     """Only its name and its targets matter here, and the files that it names may have gone."""
     converter = Converter()
-    root = tree_of(study) if isinstance(study, Study) else read_yaml(Path(study))
-    if not isinstance(study, Study) and isinstance(root.value, dict):
-        root.value.update({} if "name" in named_entries(root) else {"name": Node(Path(study).stem)})
-    root = expand_matrices(apply_extends(root, converter.problems), converter.problems)
-    written: Study = converter.convert(hand_down_target(hand_down_keys(root)), Study)
+    written: Study = converter.convert(unfold(study_tree(study), converter.problems), Study)
     if converter.problems or any(
         each.on_a_cluster and not (each.target.context and each.target.namespace)
         for each in written.deployments.values()

@@ -18,21 +18,32 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
 
     def resolve(written: dict[str, Node], name: str, trail: tuple[str, ...]) -> Node:
         node = written[name]
-        link = named_entries(node).get("extends")
-        if link is None or link.value is None or link.text is None:
+        if (parent := parent_of(node)) is None:
             return node
-        if link.text not in written:
-            cause = f"no deployment '{link.text}'; {suggest(link.text, written)}"
-        elif link.text in trail:
-            cause = f"extends in a circle: {' > '.join([*trail, link.text])}"
+        if parent not in written:
+            cause = f"no deployment '{parent}'; {suggest(parent, written)}"
+        elif parent in trail:
+            cause = f"extends in a circle: {' > '.join([*trail, parent])}"
         elif len(trail) > MAX_DEPTH:
             cause = f"extends more than {MAX_DEPTH} deep"
         else:
-            return merge(resolve(written, link.text, (*trail, link.text)), node, verbatim=False)
+            heir = merge(resolve(written, parent, (*trail, parent)), node, verbatim=False)
+            return replace(heir, value=named_entries(heir) | {"extends": Node(None)})
         problems.append(Problem(("deployments", name, "extends"), cause))
         return node
 
     return _rewrite(root, "deployments", lambda written, name: resolve(written, name, (name,)))
+
+
+def parent_of(deployment: Node) -> str | None:
+    link = named_entries(deployment).get("extends", Node(None))
+    return None if link.value is None else link.text
+
+
+def with_deployments(root: Node, deployments: dict[str, Node]) -> Node:
+    section = named_entries(root).get("deployments", Node(None))
+    kept = {k: v for k, v in root.value.items() if key_name(k) != "deployments"}
+    return replace(root, value=kept | {"deployments": replace(section, value=deployments)})
 
 
 def hand_down_target(root: Node) -> Node:

@@ -9,7 +9,7 @@ from inferdyno.errors import suggest
 from inferdyno.readers.convert import Problem
 from inferdyno.readers.tree import Keys, Node, key_name
 from inferdyno.spec import Deployment, Hardware, Settings, Shape, Sweep
-from inferdyno.study.inherit import entries_of, merge, named_entries
+from inferdyno.study.inherit import entries_of, merge, named_entries, with_deployments
 
 MAX_DEPLOYMENTS = 1000
 _EXCLUDE = "exclude"
@@ -57,8 +57,8 @@ def expand_matrices(root: Node, problems: list[Problem]) -> Node:
             problems.append(Problem(keys, error.cause, error.line))
     if not written:
         return root
-    kept = {k: v for k, v in root.value.items() if key_name(k) not in ("matrix", "deployments")}
-    return replace(root, value=kept | {"deployments": replace(section, value=expanded)})
+    kept = {k: v for k, v in root.value.items() if key_name(k) != "matrix"}
+    return with_deployments(replace(root, value=kept), expanded)
 
 
 def _expand(name: str, node: Node, matrix: Node, room: int) -> list[tuple[str, Node]]:

@@ -15,7 +15,7 @@ from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
 from inferdyno.readers.convert import Converter, Problem
-from inferdyno.readers.tree import Keys, Node, key_name, read_yaml, tree_of
+from inferdyno.readers.tree import Keys, Node, read_yaml, tree_of
 from inferdyno.spec import (
     Deployment,
     Quality,
@@ -27,10 +27,10 @@ from inferdyno.spec import (
     Task,
     Workload,
 )
-from inferdyno.study.inherit import apply_extends, hand_down_keys, hand_down_target
-from inferdyno.study.matrix import expand_matrices
+from inferdyno.study.inherit import hand_down_keys
 from inferdyno.study.suites import suite_path
 from inferdyno.study.tasks import complete_task, with_defaults
+from inferdyno.study.unfolding import study_tree, unfold
 from inferdyno.study.validate import problems_of
 from inferdyno.workloads.generators import GENERATORS
 
@@ -47,20 +47,17 @@ def load_study(study: str | Path | Study, *, on_this_machine: bool = True) -> St
 
     Without `on_this_machine`, the programs, GPUs and variables that it needs are not looked for.
     """
+    root = study_tree(study)
     if isinstance(study, Study):
-        return check_study(tree_of(study), Path(), lambda keys, _: dotted(keys), on_this_machine)
+        return check_study(root, Path(), lambda keys, _: dotted(keys), on_this_machine)
     path = Path(study)
-    root = read_yaml(path)
-    if isinstance(root.value, dict) and "name" not in map(key_name, root.value):
-        root.value["name"] = Node(path.stem)
     return check_study(root, path.parent, partial(_place_in, path), on_this_machine)
 
 
 def check_study(root: Node, folder: Path, locate: Locate, on_this_machine: bool = True) -> Study:
     """Paths are relative to `folder`. `locate` words where a mistake is."""
     converter = Converter()
-    root = expand_matrices(apply_extends(root, converter.problems), converter.problems)
-    root = hand_down_target(hand_down_keys(root))
+    root = unfold(root, converter.problems)
     study: Study | None = converter.convert(root, Study)
     problems = converter.problems
     if study:
