@@ -118,6 +118,7 @@ def test_as_people_save_and_type_it(saved):
         ("[1, 4]", "[1,024]", "write 1024"),
         ("  base:", "\tbase:", "s.yaml:7: a tab is not allowed"),
         ("requests: 8", "requests: 8, duration: 1m", "not both"),
+        ("requests: 8", "waves: 8, duration: 1m", "only to a concurrency"),
     ],
 )
 def test_a_mistake_is_named_once(old, new, message):
@@ -180,6 +181,12 @@ def test_a_study_made_in_python_takes_a_path(tmp_path):
     (config := tmp_path / "config.json").write_text("{}")
     random = Deployment(model=config, settings=Settings(random_weights=True))
     assert load_study(Study(deployments={"a": random})).deployments["a"].model == str(config)
+
+
+@pytest.mark.parametrize(("requests", "counts"), [((), [10, 48]), ((2, 90), [3, 90])])
+def test_waves_are_the_least_that_a_level_sends(requests, counts):
+    study = Study(loads=(Sweep(concurrency=(1, 16), requests=requests, waves=3),))
+    assert [cell.load.requests for cell in cells_of(study)] == counts
 
 
 def test_the_quickstart_is_sound():

@@ -24,6 +24,13 @@ def study_of(engines, space, trials=8, behaviour=None, **more):
     return engines.study({"server": server}, **{"loads": LOADS, "tune": tune} | more)
 
 
+def shipped_from(study, entry):
+    written = yaml.safe_load(study.read_text())
+    written["deployments"] |= entry
+    Path("next.yaml").write_text(yaml.safe_dump(written))
+    return inferdyno.load_study("next.yaml").deployments[min(entry)]
+
+
 def test_the_winner_is_confirmed_and_its_entry_runs(engines):
     space = {"max_sequences": [8, 16], "max_batched_tokens": [256, 1024]}
     study = study_of(engines, space)
@@ -36,11 +43,7 @@ def test_the_winner_is_confirmed_and_its_entry_runs(engines):
     assert crashed["settings"] == {"max_sequences": 16, "max_batched_tokens": 1024}
     assert (Path(tuned["confirmation"]) / "report.html").exists() and not engines.processes()
 
-    written = yaml.safe_load(study.read_text())
-    written["deployments"] |= tuned["entry"]
-    Path("next.yaml").write_text(yaml.safe_dump(written))
-    settings = inferdyno.load_study("next.yaml").deployments["server-tuned"].settings
-    assert settings.given() == tuned["settings"]
+    assert shipped_from(study, tuned["entry"]).settings.given() == tuned["settings"]
 
     sent = engines.measured_requests()
     again = cli("tune", study, "--out", "out")
@@ -114,10 +117,7 @@ def test_the_planner_discards_and_the_price_follows_the_accelerators(driver, eng
     assert [(t.settings.tensor_parallel, t.outlay) for t in tuned.trials] == [(4, 2), (2, 1)]
     reasons = " ".join(tuned.discarded)
     assert all(each in reasons for each in ("weights take", "divide among 3", "needs 8"))
-    written = yaml.safe_load(study.read_text())
-    written["deployments"] |= tuned.entry
-    study.write_text(yaml.safe_dump(written))
-    shipped = inferdyno.load_study(study).deployments["server-tuned"]
+    shipped = shipped_from(study, tuned.entry)
     assert (shipped.claimed_gpus, shipped.price.usd_per_hour) == (2, 1)
     assert "--tensor-parallel-size 2" in tuned.command
 
@@ -139,14 +139,44 @@ def test_one_of_a_matrix_is_tuned_under_a_search(engines):
     study = study_of(
         engines,
         {},
-        loads={"search": "concurrency", "search_limit": 8, "warmup": 0},
-        slo={"ttft_p95": "100ms"},
+        loads={"search": "concurrency", "search_limit": 4, "warmup": 0},
+        workloads={"chat": {"input_tokens": 8, "output_tokens": 2}},
+        slo={"ttft_p95": "1s"},
         matrix={"threads": [2, 4]},
         tune={"deployment": "server-threads=4", "space": {"max_sequences": [8]}},
     )
     tuned = inferdyno.tune(study, "out")
-    assert tuned.improved and tuned.gain.value > 2
+    assert tuned.improved and tuned.gain.value > 1
     assert tuned.settings.given() == {"threads": 4, "max_sequences": 8}
+    assert shipped_from(study, tuned.entry).settings == tuned.settings
+    searched = [each.cell.load for each in inferdyno.report(tuned.confirmation).cells]
+    assert searched and all(load.requests >= 8 * load.concurrency for load in searched)
+
+
+@pytest.mark.parametrize("crashes", [1, 2])
+def test_a_start_that_crashes_in_the_confirmation_is_launched_again(engines, crashes):
+    sound = engines.program.read_text().splitlines()[1]
+    launch = f"echo >> starts; n=$(wc -l < starts); [ $n -gt 1 -a $n -le {1 + crashes} ] && exit 9"
+    engines.program.write_text(
+        f'#!/bin/sh\ncd {engines.folder}\ncase "$*" in *"--threads 3"*) {launch};; esac\n{sound}\n'
+    )
+    server = engines.deployment(tunable=True) | {"settings": {"threads": 3, "max_sequences": 1}}
+    tune = {"space": {"threads": [4], "max_sequences": [4]}}
+    workloads = {"chat": {"input_tokens": 8, "output_tokens": 2}}
+    loads = {"concurrency": 4, "requests": 4, "warmup": 0}
+    study = engines.study({"a": server}, tune=tune, loads=loads, workloads=workloads)
+    tuned = inferdyno.tune(study, "out")
+    assert tuned.improved and bool(tuned.gain) == (crashes == 1)
+    assert ("no figure for the gain" in tuned.headline) == (crashes == 2)
+
+
+def test_a_drafter_in_the_space_is_beside_the_study(engines, monkeypatch):
+    (engines.folder / "small.gguf").touch()
+    study = study_of(engines, {"Speculation": [None, {"Draft": "small.gguf", "tokens": 3}]})
+    monkeypatch.chdir(TESTS)
+    checked = inferdyno.load_study(study)
+    axes = space_of(checked, checked.deployments["server"]).axes
+    assert axes["speculation"][1].draft == str(engines.folder / "small.gguf")
 
 
 def test_an_entry_does_not_inherit_the_start_s_drafter():
@@ -165,6 +195,18 @@ def test_nothing_is_shipped_if_nothing_meets_the_targets(engines):
     tuned = inferdyno.tune(study, "out")
     assert (tuned.ok, tuned.command) == (False, None)
     assert {each.outcome for each in tuned.trials} == {"missed the targets"}
+
+
+def test_a_price_file_and_a_config_are_not_read_for_each_candidate(driver, engines, monkeypatch):
+    driver([Card()])
+    read = []
+    monkeypatch.setattr("inferdyno.study.foresight.find_config", lambda *_: read.append("config"))
+    monkeypatch.setattr("inferdyno.tuning.trials.price_list", lambda _: read.append("prices") or {})
+    study = on_gpus(engines, SEVEN_B, {"max_sequences": [8]})
+    engines.program.write_text("#!/bin/sh\nexit 1")
+    tuned = inferdyno.tune(study, "out")
+    assert [each.outcome for each in tuned.trials] == ["failed", "failed"]
+    assert sorted(read) == ["config", "prices"]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ class Pacing(Spec, frozen=True, kw_only=True):
     """What the levels of a sweep have in common."""
 
     duration: Duration | None = None
+    # At least this many requests for each one in flight, whatever the concurrency comes to be.
+    waves: Annotated[int, Meta(ge=1, le=1000)] | None = None
     arrivals: Arrivals = "poisson"
     # The shape of gamma arrivals: 1 is Poisson, lower is burstier, higher is more even.
     burstiness: Annotated[float, Meta(ge=0.01, le=1000)] = 1.0
@@ -85,7 +87,8 @@ class Load(Pacing, frozen=True, kw_only=True):
     def without_level(self) -> "Load":
         """What stays the same along a sweep: not the level, nor how long it ran."""
         kind = "speed" if self.speed else "rate" if self.rate else "concurrency"
-        cleared = dict.fromkeys(("concurrency", "rate", "speed", "requests", "duration", "warmup"))
+        lengths = ("requests", "duration", "waves", "warmup")
+        cleared = dict.fromkeys(("concurrency", "rate", "speed", *lengths))
         return msgspec.structs.replace(self, **cleared | {kind: 1})
 
 

@@ -97,25 +97,33 @@ def levels_of(sweep: Sweep, scale: float = 1.0) -> Iterator[Load]:
             yield _with_a_length(Load(requests=requests, **pacing))
 
 
+def counts_waves(sweep: Sweep) -> bool:
+    return not (sweep.rate or sweep.speed or sweep.duration or sweep.search == "rate")
+
+
 def at_level(search: Cell, level: float) -> Cell:
     """One trial of a search."""
     load = search.load
     if load.search == "rate":
         return replace(search, load=_with_a_length(replace(load, rate=level)))
     slots = int(level)
-    wanted = load.requests or max(_FEWEST_REQUESTS_IN_A_SEARCH, _DEFAULT_WAVES * slots)
+    wanted = _count_at(slots, load, _FEWEST_REQUESTS_IN_A_SEARCH)
     requests = None if load.duration else slots * math.ceil(wanted / slots)
     return replace(search, load=replace(load, concurrency=slots, requests=requests))
 
 
 def _with_a_length(load: Load) -> Load:
-    if load.requests or load.duration or load.speed:
+    if load.duration or load.speed:
         return load
     if load.concurrency:
-        return replace(
-            load, requests=max(_FEWEST_DEFAULT_REQUESTS, _DEFAULT_WAVES * load.concurrency)
-        )
-    return replace(load, duration=DEFAULT_OPEN_LOOP_S)
+        requests = _count_at(load.concurrency, load, _FEWEST_DEFAULT_REQUESTS)
+        return replace(load, requests=requests, waves=None)
+    return load if load.requests else replace(load, duration=DEFAULT_OPEN_LOOP_S)
+
+
+def _count_at(concurrency: int, load: Load, usual_fewest: int) -> int:
+    waves = load.waves or (0 if load.requests else _DEFAULT_WAVES)
+    return max(load.requests or usual_fewest, waves * concurrency)
 
 
 def _replaying(load: Load, shape: Shape) -> Load:

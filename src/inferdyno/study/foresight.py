@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from inferdyno.catalog.accelerators import kind_of
 from inferdyno.errors import InputError
@@ -15,12 +16,23 @@ from inferdyno.workloads.lengths import usual_length
 from inferdyno.workloads.series import usual_output_tokens
 
 
-def config_of(deployment: Deployment) -> ModelConfig | None:
-    """Only of a model on accelerators. The hub is asked only about one that is to be launched."""
-    hardware = deployment.hardware
-    if deployment.model and (hardware.dcgm or hardware.gpus or accelerator_of(deployment)):
-        with suppress(InputError):
-            return find_config(deployment.model, deployment.revision, bool(deployment.engine))
+class Configs:
+    """Each is looked for once: a hub that is away takes seconds to give nothing."""
+
+    def __init__(self) -> None:
+        self._find = cache(_config_if_any)
+
+    def of(self, deployment: Deployment) -> ModelConfig | None:
+        """Only of a model on accelerators. The hub is asked only about one that is launched."""
+        hardware = deployment.hardware
+        if deployment.model and (hardware.dcgm or hardware.gpus or accelerator_of(deployment)):
+            return self._find(deployment.model, deployment.revision, bool(deployment.engine))
+        return None
+
+
+def _config_if_any(model: str, revision: str | None, download: bool) -> ModelConfig | None:
+    with suppress(InputError):
+        return find_config(model, revision, download)
     return None
 
 

@@ -19,7 +19,7 @@ from inferdyno.reporting.model import Report, report_on_run
 from inferdyno.spec import Cache, Hardware, Load, Price
 from inferdyno.store.folder import REPORT, hold_folder
 from inferdyno.store.manifest import MANIFEST
-from inferdyno.study.foresight import config_of
+from inferdyno.study.foresight import Configs
 from inferdyno.study.resume import timestamp
 
 
@@ -83,8 +83,9 @@ def import_runs(
         entries += [complete(each, stem) for each in read_results(path)]
     if not (records := deployment_records(entries)):
         raise InputError("name at least one file")
+    configs = Configs()
     for record in records.values():
-        record.model_config = config_of(record.spec)
+        record.model_config = configs.of(record.spec)
     manifest = Manifest(
         command="import",
         name=name or (paths[0].stem if len(paths) == 1 else Path(out).resolve().name),

@@ -15,7 +15,7 @@ from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
 from inferdyno.readers.convert import Converter, Problem
-from inferdyno.readers.tree import Keys, Node, read_yaml, tree_of
+from inferdyno.readers.tree import Keys, Node, key_name, read_yaml, tree_of
 from inferdyno.spec import (
     Deployment,
     Quality,
@@ -25,6 +25,7 @@ from inferdyno.spec import (
     Suite,
     Target,
     Task,
+    Tuning,
     Workload,
 )
 from inferdyno.study.inherit import hand_down_keys
@@ -66,6 +67,7 @@ def check_study(root: Node, folder: Path, locate: Locate, on_this_machine: bool 
         deployments = {n: _complete(d, study, folder) for n, d in study.deployments.items() if d}
         workloads = {n: _with_paths(w, folder) for n, w in study.workloads.items() if w}
         study = replace(study, deployments=deployments, workloads=workloads, target=None)
+        study = replace(study, tune=_with_drafters(study.tune, folder))
         if study.suite and not problems:
             study = _with_suite(study, folder, problems)
         if study.quality and not any(p.keys[:1] == ("quality",) for p in problems):
@@ -166,6 +168,19 @@ def _with_paths(shape: AnyShape, folder: Path) -> AnyShape:
         trace=_path(folder, shape.trace, always=True),
         mix=tuple(_with_paths(part, folder) for part in shape.mix if part),
     )
+
+
+def _with_drafters(tune: Tuning, folder: Path) -> Tuning:
+    """Its values are still as they were written, since only `tune` checks them."""
+
+    def located(value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        drafts = (key for key in value if key_name(key) == "draft" and isinstance(value[key], str))
+        return value | {key: _path(folder, value[key]) for key in drafts}
+
+    space = {name: tuple(map(located, values or ())) for name, values in tune.space.items()}
+    return replace(tune, space=space)
 
 
 def _path(folder: Path, value: str | None, always: bool = False) -> str | None:

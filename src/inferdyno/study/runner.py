@@ -23,7 +23,7 @@ from inferdyno.store.folder import RunFolder, hold_folder
 from inferdyno.study.access import secrets_of
 from inferdyno.study.budget import BudgetSpentError, Meter
 from inferdyno.study.exam import Exam
-from inferdyno.study.foresight import config_of, expected_setup, why_too_large
+from inferdyno.study.foresight import Configs, expected_setup, why_too_large
 from inferdyno.study.launching import Launcher
 from inferdyno.study.ledger import Ledger
 from inferdyno.study.marking import Marking, quality_record
@@ -55,20 +55,21 @@ def run_study(
     time_limit_s: float | None = None,
     meter: Meter | None = None,
     referee: Referee | None = None,
+    configs: Configs | None = None,
 ) -> Report:
     """With `time_limit_s`, a level that would probably overrun it is left out.
 
-    Several studies share one budget through `meter`.
+    Several studies share one budget through `meter`, and their models' `configs`.
     """
     plan = {name: {} for name in study.deployments} if command == "eval" else plan_of(study)
-    papers = papers_of(study)
+    papers, configs = papers_of(study), configs or Configs()
     with interrupted_once(), hold_folder(out) as folder:
         for target in TARGETS.values():
             target.remove_leftovers(out)
         quality = quality_record(folder, study.quality, papers) if study.quality else None
         manifest = open_manifest(folder, study, plan, command, quality)
         for name, record in manifest.deployments.items():
-            record.model_config = config_of(study.deployments[name])
+            record.model_config = configs.of(study.deployments[name])
         ledgers = {name: Ledger(study, name, own, folder, manifest) for name, own in plan.items()}
         exams = {name: Exam(study, name, papers, folder, manifest) for name in plan}
         left = {name: ChainMap(ledgers[name].pending, exams[name].pending) for name in plan}

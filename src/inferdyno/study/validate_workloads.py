@@ -8,7 +8,7 @@ from inferdyno.errors import InputError, suggest
 from inferdyno.load.pacers import scheduled_requests
 from inferdyno.load.pool import SPARE_DESCRIPTORS, raise_descriptor_limit
 from inferdyno.spec import MAX_REQUESTS, Deployment, Shape, Spread, Study, Sweep, Workload
-from inferdyno.study.cells import levels_of, shapes_of, sweeps_of
+from inferdyno.study.cells import counts_waves, levels_of, shapes_of, sweeps_of
 from inferdyno.workloads.generators import GENERATORS
 from inferdyno.workloads.series import has_chosen_length, is_file, parts_of
 from inferdyno.workloads.survey import count_prompts
@@ -93,6 +93,8 @@ def sweep_faults(sweep: Sweep, study: Study) -> Faults:
         yield kinds[1], f"give a {kinds[0]} or a {kinds[1]}, not both{hint}"
     if sweep.requests and sweep.duration:
         yield "duration", "give a number of requests or a duration, not both"
+    if sweep.waves and not counts_waves(sweep):
+        yield "waves", "this applies only to a concurrency, with no duration"
     levels = len(sweep.rate or sweep.concurrency or sweep.speed or (1,))
     if len(sweep.requests) not in (0, 1, levels):
         yield "requests", f"give one count, or one for each of the {levels} levels"
@@ -122,8 +124,9 @@ def _level_faults(sweep: Sweep, study: Study) -> Faults:
                 "requests",
                 f"{load.requests} requests cannot fill a concurrency of {load.concurrency}",
             )
-        if load.rate and scheduled_requests(load) > MAX_REQUESTS:
-            yield "duration", f"this makes more than the limit of {MAX_REQUESTS:,} requests a cell"
+        if (scheduled_requests(load) if load.rate else load.requests or 0) > MAX_REQUESTS:
+            key = "duration" if load.rate else "requests"
+            yield key, f"this makes more than the limit of {MAX_REQUESTS:,} requests a cell"
         needed = (
             math.ceil((load.concurrency or 0) / (study.client.workers or 1)) + SPARE_DESCRIPTORS
         )

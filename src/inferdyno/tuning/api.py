@@ -24,7 +24,7 @@ from inferdyno.tuning.candidates import Candidates
 from inferdyno.tuning.journal import DIGITS, Journal, Trial, open_journal
 from inferdyno.tuning.outcome import Tuned, changes
 from inferdyno.tuning.space import LOSSY, Choice, Space, space_of
-from inferdyno.tuning.trials import Bench
+from inferdyno.tuning.trials import Bench, was_measured
 
 # The next trial, and the confirmation's two launches with their quality tasks.
 _LAUNCHES_KEPT_BACK = 4
@@ -186,6 +186,9 @@ class _Tuner:
         judge = study.quality.baseline if study.quality else None
         entrants = {name: study.deployments[name] for name in (judge, self.name) if name}
         report = self.bench.confirm(entrants | {tuned: winner}, self.name)
+        # It ran as a trial, so this may be a mishap. The same folder measures only what is missing.
+        if self.journal.trials[0].outcome != "failed" and not was_measured(report, self.name):
+            report = self.bench.confirm(entrants | {tuned: winner}, self.name)
         before = self.bench.score_in(report, self.name, start)
         after = self.bench.score_in(report, tuned, winner)
         excluded = report.recommendation.excluded if report.recommendation else {}
@@ -195,7 +198,11 @@ class _Tuner:
         if not after:
             headline = f"Keep {self.name}. The best trial, measured afresh: {excluded[tuned]}."
         elif gain is None:
-            headline = f"Ship {tuned}. The starting point: {excluded[self.name]}.{unverified}"
+            fared = "was ruled out" if was_measured(report, self.name) else "could not be measured"
+            headline = (
+                f"Ship {tuned}: measured afresh, it qualifies. There is no figure for the gain,"
+                f" since the starting point {fared}: {excluded[self.name]}.{unverified}"
+            )
         elif improved:
             headline = f"Ship {tuned}: measured afresh, it gives {gain.value:.2f} times as much."
             headline += unverified

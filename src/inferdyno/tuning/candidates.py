@@ -11,7 +11,7 @@ from inferdyno.planner.constants import shipped
 from inferdyno.planner.setup import Traffic
 from inferdyno.spec import Deployment
 from inferdyno.study.cells import cells_of
-from inferdyno.study.foresight import config_of, expected_setup, why_too_large
+from inferdyno.study.foresight import expected_setup, why_too_large
 from inferdyno.study.reading import load_study
 from inferdyno.tuning.space import Choice, Space
 from inferdyno.tuning.trials import Bench
@@ -31,7 +31,7 @@ class Candidates:
     discarded: dict[Choice, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._config = config_of(self.space.start)
+        self._config = self.bench.configs.of(self.space.start)
         self._cells = cells_of(self.bench.alone("trial", self.space.start))
 
     def start_came_up(self) -> None:

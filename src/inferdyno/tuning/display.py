@@ -16,11 +16,9 @@ def blocks_of(tuned: Tuned) -> list[Block]:
 
     def outcome(trial: Trial) -> str:
         reason = (trial.reason or "").partition("\n")[0]
-        return (
-            f"{trial.outcome}: {reason}"
-            if reason and "misses" not in reason
-            else reason or trial.outcome
-        )
+        if trial.outcome == "missed the targets":
+            return reason  # It says so itself.
+        return f"{trial.outcome}: {reason}" if reason else trial.outcome
 
     columns: dict[str, Callable[[Trial], str | None]] = {
         "trial": lambda t: t.name,

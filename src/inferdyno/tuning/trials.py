@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import cycle
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from inferdyno.catalog.prices import price_list
 from inferdyno.cost import tariff_of
+from inferdyno.decision.curves import ranked_points
 from inferdyno.digests import digest
 from inferdyno.errors import DeploymentError
 from inferdyno.metrics.summary import Summary
@@ -18,7 +18,8 @@ from inferdyno.spec import Cell, Deployment, Study, Sweep
 from inferdyno.stats import NOISE, Estimate
 from inferdyno.store.folder import REPORT
 from inferdyno.study.budget import Meter
-from inferdyno.study.cells import DEFAULT_WORKLOADS, sweeps_of
+from inferdyno.study.cells import DEFAULT_WORKLOADS, counts_waves, sweeps_of
+from inferdyno.study.foresight import Configs
 from inferdyno.study.progress import OnProgress
 from inferdyno.study.runner import run_study
 from inferdyno.tuning.journal import DIGITS, Trial
@@ -59,8 +60,11 @@ class Bench:
     meter: Meter
     on_progress: OnProgress | None
 
+    def __post_init__(self) -> None:
+        self.configs, self._prices = Configs(), price_list(self.study.cost.prices)
+
     def outlay(self, deployment: Deployment) -> float:
-        tariff = tariff_of(deployment, price_list(self.study.cost.prices))
+        tariff = tariff_of(deployment, self._prices)
         return tariff.usd_per_hour if tariff else deployment.claimed_gpus or 1
 
     def alone(self, name: str, deployment: Deployment) -> Study:
@@ -78,7 +82,7 @@ class Bench:
         simple = best and best.best_cell and len(study.workloads) < 2 and not best.best_cell.group
         referee = _Referee(best, bool(simple)) if best and best.outlay == outlay else None
         folder = self.folder / "trials" / f"{name}-{digest(deployment.settings, DIGITS)}"
-        report = run_study(study, folder, "run", self.on_progress, None, self.meter, referee)
+        report = self._run(study, folder, referee)
         trial = Trial(
             name=name, settings=deployment.settings, outcome="failed", score=0, outlay=outlay
         )
@@ -90,7 +94,7 @@ class Bench:
         assert report.recommendation
         if not (standings := report.recommendation.standings):
             reason = report.recommendation.excluded[name]
-            missed = reason.startswith("misses the targets")
+            missed = was_measured(report, name)
             return replace(
                 trial, outcome="missed the targets" if missed else "failed", reason=reason
             )
@@ -120,7 +124,7 @@ class Bench:
         )
         entrants = [each.settings for each in deployments.values()]
         folder = self.folder / f"confirmation-{digest(entrants, DIGITS)}"
-        report = run_study(study, folder, "run", self.on_progress, None, self.meter)
+        report = self._run(study, folder)
         save_report(report, folder / REPORT)
         if any(each.error for each in report.deployments):
             self.meter.check()
@@ -131,13 +135,22 @@ class Bench:
         rate = next((s.output_tokens_per_s for s in standings if s.deployment == name), None)
         return rate and rate.with_value(rate.value / self.outlay(deployment))
 
+    def _run(self, study: Study, folder: Path, referee: _Referee | None = None) -> Report:
+        return run_study(
+            study, folder, "run", self.on_progress, None, self.meter, referee, self.configs
+        )
+
 
 def _lengthened(sweeps: tuple[Sweep, ...]) -> tuple[Sweep, ...]:
-    def counts(sweep: Sweep) -> tuple[int, ...]:
-        levels = zip(sweep.concurrency, cycle(sweep.requests or (10,)))
-        return tuple(max(requests, _CONFIRMING_WAVES * users) for users, requests in levels)
-
     return tuple(
-        replace(each, requests=counts(each)) if each.concurrency and not each.duration else each
+        replace(each, waves=max(each.waves or 0, _CONFIRMING_WAVES)) if counts_waves(each) else each
         for each in sweeps
     )
+
+
+def was_measured(report: Report, name: str) -> bool:
+    """It stayed up, and has an eligible load on each workload. Its speed alone can rule it out."""
+    points = [each for each in ranked_points(report.curves) if each.deployment == name]
+    eligible = {each.scenario for each in points if each.eligible}
+    crashed = any(each.error for each in report.deployments if each.name == name)
+    return bool(points) and not crashed and eligible == {each.scenario for each in points}
