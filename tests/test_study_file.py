@@ -145,12 +145,26 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("[" * 5000, "nested deeper"),
         ("#" * 2**21, "larger than"),
         ("```yaml\nmodel: a/b\n```", "s.yaml:1: .* code fence"),
+        (f"deployments: {dict.fromkeys(range(1001), 0)}", "s.yaml:1: deployments: .* 1,000$"),
+        (f"matrix: {{threads: {[*range(1, 600)]}, args: [{[0] * 600}]}}", "250,000 values"),
+        (f"loads: {{rate: {[*range(1, 102)]}, repeats: 100}}", "10,000 cells"),
+        (f"workloads: {{w: {{mix: {[{}] * 50}, groups: {dict.fromkeys(range(50))}}}}}", "2,000"),
+        (str(dict.fromkeys(range(500), 0)), "and many more$"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_a_file_that_is_no_study(text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [GOOD, GOOD.replace(": [1, 4]", ":[1, 4]"), GOOD + 'name: "\\ud83d\\ude00"'],
+    ids=range(3),
+)
+def test_a_large_file_reads_as_a_small_one_does(text):
+    assert load(f"{text}\n#{' ' * 50_000}") == load(text)
 
 
 def test_all_mistakes_come_at_once_and_nothing_starts(engines):

@@ -5,6 +5,7 @@ import numbers
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -28,6 +29,8 @@ _SHORT_NAMES = {
 # YAML reads {port} as a mapping.
 _UNQUOTED_PLACEHOLDERS = [{name: None} for name in ("host", "port", "model")]
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Finding the nearest valid name is slow, and no one reads on beyond this.
+MOST_PROBLEMS = 100
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,24 @@ class _MistakeError(Exception):
 @dataclass
 class Converter:
     problems: list[Problem] = field(default_factory=list)
+    # An inherited mistake comes again and again, and counts once.
+    _causes: set[str] = field(default_factory=set)
+
+    @property
+    def gave_up(self) -> bool:
+        return len(self._causes) >= MOST_PROBLEMS
 
     def convert(self, node: Node, kind: Any, keys: Keys = ()) -> Any:
         """The value; or None, having added to `problems`."""
         try:
-            return self._convert(node, kind, keys)
+            return None if self.gave_up else self._convert(node, kind, keys)
         except _MistakeError as mistake:
-            self.problems.append(Problem(keys, str(mistake)))
+            self._note(keys, str(mistake))
             return None
+
+    def _note(self, keys: Keys, cause: str) -> None:
+        self.problems.append(Problem(keys, cause))
+        self._causes.add(cause)
 
     def _convert(self, node: Node, kind: Any, keys: Keys) -> Any:
         origin, arguments = get_origin(kind), get_args(kind)
@@ -96,14 +109,16 @@ class Converter:
             node = Node({"kind": node})
         if kind is Task and not isinstance(node.value, dict):
             node = Node({"task": node})
-        fields = {each.name: each for each in msgspec.structs.fields(kind)}
+        fields = _fields_of(kind)
         values, seen = {}, set()
         for key, child in _entries(node).items():
+            if self.gave_up:
+                return None
             name = key_name(key)
             if name in seen:
-                self.problems.append(Problem((*keys, key), f"'{name}' is given twice"))
+                self._note((*keys, key), f"'{name}' is given twice")
             elif name not in fields:
-                self.problems.append(Problem((*keys, key), _unknown_key(key, kind)))
+                self._note((*keys, key), _unknown_key(key, kind))
             elif child.value is not None:
                 values[name] = self.convert(child, fields[name].type, (*keys, name))
             seen.add(name)
@@ -115,15 +130,21 @@ class Converter:
         return kind(**{name: value for name, value in values.items() if value is not None})
 
 
+@cache
+def _fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {each.name: each for each in msgspec.structs.fields(kind)}
+
+
 def _or_blank(value: Any, kind: Any) -> Any:
     """Text that had a mistake must not break the checks of the rest."""
     return "" if value is None and kind is str else value
 
 
+@lru_cache(MOST_PROBLEMS)
 def _unknown_key(key: str, kind: type[msgspec.Struct]) -> str:
     if ":" in key:
         return f"unknown key '{key}'; YAML needs a space after the colon"
-    for each in msgspec.structs.fields(kind):
+    for each in _fields_of(kind).values():
         if key_name(key) in getattr(each.type, "__struct_fields__", ()):
             return f"'{key}' belongs under '{each.name}'"
     return f"unknown key '{key}'; {suggest(key_name(key), kind.__struct_fields__)}"

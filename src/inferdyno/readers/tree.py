@@ -1,5 +1,6 @@
 """YAML as a tree that remembers where each value was written, and how."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -8,6 +9,9 @@ from typing import Any
 
 import msgspec
 import yaml
+from yaml.composer import Composer
+from yaml.constructor import SafeConstructor
+from yaml.resolver import Resolver
 
 from inferdyno.errors import InputError
 from inferdyno.readers.rows import FENCE, FENCE_FAULT
@@ -17,6 +21,10 @@ MAX_VALUES = 100_000
 MAX_CHARACTERS = 16 * MAX_BYTES
 MAX_DEPTH = 32
 _TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
+# libyaml is faster, but PyYAML's own parser words mistakes better, and takes these too:
+# `{a:[1]}`, and an emoji as JSON writes it, in two escapes.
+_SMALL_BYTES = 2**15
+_NOT_FOR_LIBYAML = re.compile(rb":[][{},]|\\(?:u|U0000)[dD][89a-fA-F]")
 
 Keys = tuple[str | int, ...]
 
@@ -44,8 +52,9 @@ class Node:
             # Where a list may go, one value may stand alone.
             child = self.value[keys[0]] if isinstance(self.value, list) else self
         elif isinstance(self.value, dict):
-            by_name = {key_name(key): node for key, node in self.value.items()}
-            child = self.value.get(keys[0]) or by_name.get(key_name(keys[0]))
+            name = key_name(keys[0])
+            respelt = (node for key, node in self.value.items() if key_name(key) == name)
+            child = self.value.get(keys[0]) or next(respelt, None)
         return child.find(keys[1:]) if child else None
 
     def line_of(self, keys: Keys) -> int | None:
@@ -85,9 +94,9 @@ def read_yaml(path: Path) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        line = mark.line if mark else 0
+        line, column = (mark.line, mark.column) if mark else (0, 0)
         written = b"".join(data.splitlines()[line : line + 1]).decode("utf-8-sig", "replace")
-        if "'\\t'" in cause:
+        if written[column : column + 1] == "\t":
             cause = "a tab is not allowed here; YAML needs spaces"
         elif FENCE.match(written):
             cause = FENCE_FAULT
@@ -99,26 +108,39 @@ def read_yaml(path: Path) -> Node:
         raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH}") from None
 
 
-class _Loader(yaml.SafeLoader):
-    """Parsing is the slow part, so it stops at the limit and not at the end of the file."""
+class _Loader(Composer, SafeConstructor, Resolver):
+    """It stops at the limit, and not at the end of the file as libyaml's own composer would."""
 
-    _scalars = 0
+    def __init__(self, data: bytes) -> None:
+        for part in (Composer, SafeConstructor, Resolver):
+            part.__init__(self)
+        fast = (
+            yaml.__with_libyaml__ and len(data) > _SMALL_BYTES and not _NOT_FOR_LIBYAML.search(data)
+        )
+        parser = yaml.CSafeLoader(data) if fast else yaml.SafeLoader(data)
+        self.check_event, self.peek_event = parser.check_event, parser.peek_event
+        self.get_event, self._values = parser.get_event, 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        node = super().compose_node(parent, index)
+        assert node
+        self._values += index is not None  # A key has none.
+        if self._values > MAX_VALUES:
+            raise _error(node, f"more than {MAX_VALUES:,} values")
+        return node
 
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)
-        self._scalars += 1
-        if self._scalars > 2 * MAX_VALUES:  # Each value may have a key.
-            raise _error(node, f"more than {MAX_VALUES:,} values")
         try:
-            # JSON writes an emoji as two escapes, which PyYAML leaves apart.
-            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            if not node.value.isascii():  # PyYAML leaves an emoji's two escapes apart.
+                node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
             raise _error(node, "the text holds half a character") from None
         return node
 
 
 class _Builder:
-    def __init__(self, loader: yaml.SafeLoader) -> None:
+    def __init__(self, loader: _Loader) -> None:
         self._loader = loader
         self._values = self._characters = 0
 
@@ -144,7 +166,7 @@ class _Builder:
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+        sources: list[dict[str, Node]] = []
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _error(key, "a key must be plain text")
@@ -159,8 +181,8 @@ class _Builder:
             for source in child.value if isinstance(child.value, list) else [child]:
                 if not isinstance(source.value, dict):
                     raise _error(key, "only a mapping can be merged")
-                merged = source.value | merged
-        return merged | own
+                sources.append(source.value)
+        return {k: v for each in (*reversed(sources), own) for k, v in each.items()}
 
 
 def _error(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:

@@ -64,6 +64,18 @@ def cells_of(study: Study) -> list[Cell]:
     return _sharing_ttft(list(dict.fromkeys(cells)))
 
 
+def cell_counts(study: Study) -> Iterator[int]:
+    """At the most, for each workload and sweep, without making any."""
+    for workload in (study.workloads or DEFAULT_WORKLOADS).values():
+        variants = len(workload.cache) * (len(workload.groups) or 1)
+        for sweep in sweeps_of(workload, study):
+            yield variants * sweep.repeats * count_levels(sweep)
+
+
+def count_levels(sweep: Sweep) -> int:
+    return len(sweep.rate or sweep.concurrency or sweep.speed or (1,))
+
+
 def shapes_of(workload: Workload) -> dict[str | None, Shape]:
     own = Shape(**{name: getattr(workload, name) for name in Shape.__struct_fields__})
     shapes: dict[str | None, Shape] = {} if workload.groups else {None: own}

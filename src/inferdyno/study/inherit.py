@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from inferdyno.errors import suggest
-from inferdyno.readers.convert import Problem
+from inferdyno.readers.convert import MOST_PROBLEMS, Problem
 from inferdyno.readers.tree import MAX_DEPTH, Node, key_name
 from inferdyno.spec import Shape
 
@@ -18,7 +18,7 @@ def apply_extends(root: Node, problems: list[Problem]) -> Node:
 
     def resolve(written: dict[str, Node], name: str, trail: tuple[str, ...]) -> Node:
         node = written[name]
-        if (parent := parent_of(node)) is None:
+        if (parent := parent_of(node)) is None or len(problems) >= MOST_PROBLEMS:
             return node
         if parent not in written:
             cause = f"no deployment '{parent}'; {suggest(parent, written)}"

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -68,15 +69,15 @@ def _expand(name: str, node: Node, matrix: Node, room: int) -> list[tuple[str, N
         raise _MatrixError(matrix, "expected axes, such as kv_cache: [bfloat16, fp8]")
     written = _axes_of(matrix)
     exclude = written.pop(_EXCLUDE, Node([]))
-    axes = {axis: _choices(axis, each) for axis, each in written.items()}
-    if math.prod(map(len, axes.values())) > room:
+    if math.prod(len(entries_of(each) or _listed(each)) for each in written.values()) > room:
         raise _MatrixError(matrix, f"it makes more than {MAX_DEPLOYMENTS:,} deployments")
-    rules = [_rule(each, axes) for each in _listed(exclude)]
+    axes = {axis: _choices(axis, each) for axis, each in written.items()}
+    values = {axis: dict.fromkeys(each.written for each in own) for axis, own in axes.items()}
+    excluded = {each for rule in _listed(exclude) for each in _excluded_by(rule, values)}
     base = replace(node, value={k: v for k, v in named_entries(node).items() if k != "matrix"})
     deployments = []
     for choices in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, choices, strict=True))
-        if not any(all(chosen[axis] in own for axis, own in rule.items()) for rule in rules):
+        if tuple(choice.written for choice in choices) not in excluded:
             merged = base
             for choice in choices:
                 merged = merge(merged, choice.changes, verbatim=False)
@@ -144,19 +145,19 @@ def _written(value: Node) -> str:
     return "default" if value.value is None else str(value.value).lower()
 
 
-def _rule(node: Node, axes: dict[str, list[_Choice]]) -> dict[str, list[_Choice]]:
+def _excluded_by(node: Node, axes: Mapping[str, Collection[str]]) -> Iterator[tuple[str, ...]]:
     if not named_entries(node):
         raise _MatrixError(node, "expected an axis and its value, for each that is excluded")
-    rule = {}
+    rule = dict(axes)
     for axis, values in named_entries(node).items():
         if axis not in axes:
             raise _MatrixError(values, f"no axis '{axis}'; {suggest(axis, axes)}")
-        known = {choice.written: choice for choice in axes[axis]}
+        known = axes[axis]
         for value in map(_written, _listed(values)):
             if value not in known:
                 raise _MatrixError(values, f"'{axis}' has no '{value}'; {suggest(value, known)}")
-        rule[axis] = [known[_written(value)] for value in _listed(values)]
-    return rule
+        rule[axis] = set(map(_written, _listed(values)))
+    return itertools.product(*rule.values())
 
 
 def _listed(node: Node) -> list[Node]:

@@ -14,8 +14,9 @@ from inferdyno.cost import on_instance
 from inferdyno.engines import DEFAULT_ENGINE, ENGINES, UNKNOWN
 from inferdyno.engines.protocol import splits_otherwise
 from inferdyno.errors import InputError
-from inferdyno.readers.convert import Converter, Problem
+from inferdyno.readers.convert import MOST_PROBLEMS, Converter, Problem
 from inferdyno.readers.tree import Keys, Node, key_name, read_yaml, tree_of
+from inferdyno.records import Instance
 from inferdyno.spec import (
     Deployment,
     Quality,
@@ -61,9 +62,9 @@ def check_study(root: Node, folder: Path, locate: Locate, on_this_machine: bool 
     root = unfold(root, converter.problems)
     study: Study | None = converter.convert(root, Study)
     problems = converter.problems
-    if study:
-        study = _with_instances(study, folder, problems)
-        unreadable = [problem.keys[:2] for problem in problems]
+    if study and not converter.gave_up:
+        study, prices = _with_instances(study, folder, problems)
+        unreadable = {problem.keys[:2] for problem in problems}
         deployments = {n: _complete(d, study, folder) for n, d in study.deployments.items() if d}
         workloads = {n: _with_paths(w, folder) for n, w in study.workloads.items() if w}
         study = replace(study, deployments=deployments, workloads=workloads, target=None)
@@ -73,10 +74,9 @@ def check_study(root: Node, folder: Path, locate: Locate, on_this_machine: bool 
         if study.quality and not any(p.keys[:1] == ("quality",) for p in problems):
             study = _with_tasks(study, study.quality, folder, problems)
         # A part with a mistake holds defaults, about which further complaints would mislead.
-        if all(problem.keys[:1] == ("deployments",) for problem in problems):
-            problems += [
-                p for p in problems_of(study, on_this_machine) if not _within(p.keys, unreadable)
-            ]
+        if len(problems) < MOST_PROBLEMS and all(p.keys[:1] == ("deployments",) for p in problems):
+            further = problems_of(study, prices, on_this_machine)
+            problems += [each for each in further if not _within(each.keys, unreadable)]
     if problems or study is None:
         raise InputError(_list(problems, root, locate))
     return study
@@ -95,28 +95,35 @@ def dotted(keys: Keys) -> str:
     return ".".join(key for key in keys if isinstance(key, str))
 
 
-def _within(keys: Keys, parts: list[Keys]) -> bool:
-    return any(keys[: len(part)] == part or part[: len(keys)] == keys for part in parts)
+def _within(keys: Keys, parts: set[Keys]) -> bool:
+    """Each part is a section, or one entry of it."""
+    if len(keys) < 2:
+        return any(part[:1] == keys for part in parts)
+    return keys[:1] in parts or keys[:2] in parts
 
 
 def _place_in(path: Path, keys: Keys, line: int | None) -> str:
     return f"{path}:{line or 1}" + (f": {dotted(keys)}" if keys else "")
 
 
-def _with_instances(study: Study, folder: Path, problems: list[Problem]) -> Study:
+def _with_instances(
+    study: Study, folder: Path, problems: list[Problem]
+) -> tuple[Study, dict[str, Instance]]:
     cost = replace(study.cost, prices=_path(folder, study.cost.prices, always=True))
     deployments = {name: each for name, each in study.deployments.items() if each}
     try:
         prices = price_list(cost.prices)
     except InputError as error:
         problems.append(Problem(("cost", "prices"), str(error)))
-        return study
+        return study, {}
     for name, each in deployments.items():
+        if len(problems) >= MOST_PROBLEMS:
+            break
         try:
             deployments[name] = on_instance(each, prices, launched=not each.url)
         except InputError as error:
             problems.append(Problem(("deployments", name, "hardware", "instance"), str(error)))
-    return replace(study, cost=cost, deployments=deployments)
+    return replace(study, cost=cost, deployments=deployments), prices
 
 
 def _with_suite(study: Study, folder: Path, problems: list[Problem]) -> Study:
@@ -272,5 +279,6 @@ def _list(problems: list[Problem], root: Node, locate: Locate) -> str:
         places.setdefault((problem.line or problem.keys, problem.cause), problem)
     lines = [f"{locate(p.keys, p.line)}: {p.cause}" for p in places.values()]
     if len(lines) > _MOST_PROBLEMS_SHOWN:
-        lines[_MOST_PROBLEMS_SHOWN:] = [f"and {len(lines) - _MOST_PROBLEMS_SHOWN} more"]
+        more = "many" if len(lines) >= MOST_PROBLEMS else len(lines) - _MOST_PROBLEMS_SHOWN
+        lines[_MOST_PROBLEMS_SHOWN:] = [f"and {more} more"]
     return "\n".join(lines)

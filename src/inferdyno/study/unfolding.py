@@ -1,5 +1,7 @@
 """A study as it was written, into a tree in which every deployment and workload stands alone."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from inferdyno.readers.convert import Problem
@@ -14,7 +16,10 @@ from inferdyno.study.inherit import (
     parent_of,
     with_deployments,
 )
-from inferdyno.study.matrix import expand_matrices
+from inferdyno.study.matrix import MAX_DEPLOYMENTS, expand_matrices
+
+_MOST_PARTS = 2000
+_MOST_VALUES = 250_000
 
 
 def study_tree(study: str | Path | Study) -> Node:
@@ -28,7 +33,40 @@ def study_tree(study: str | Path | Study) -> Node:
 
 
 def unfold(root: Node, problems: list[Problem]) -> Node:
-    return hand_down_target(hand_down_keys(_multiplied(root, problems)))
+    """A study that would be too large is named in `problems`, and comes back empty."""
+    workloads = entries_of(named_entries(root).get("workloads", Node(None)))
+    if len(_deployments_in(root)) > MAX_DEPLOYMENTS:
+        problem = Problem(("deployments",), f"more than the limit of {MAX_DEPLOYMENTS:,}")
+    elif sum(map(_count_parts, workloads.values())) > _MOST_PARTS:
+        cause = f"more than the limit of {_MOST_PARTS:,}, counting groups and parts of a mix"
+        problem = Problem(("workloads",), cause)
+    else:
+        unfolded = hand_down_target(hand_down_keys(_multiplied(root, problems)))
+        if not _is_larger(unfolded, _MOST_VALUES):
+            return unfolded
+        problem = Problem((), f"more than {_MOST_VALUES:,} values, with all that is inherited")
+    problems.append(replace(problem, line=root.line_of(problem.keys)))
+    return Node({}, root.line)
+
+
+def _count_parts(workload: Node) -> int:
+    """At the most, since each group may inherit the mix."""
+    own = named_entries(workload)
+    groups, mix = (_children(own.get(key, Node(None))) for key in ("groups", "mix"))
+    return (sum(map(_count_parts, groups)) or 1) * (len(mix) or 1)
+
+
+def _is_larger(root: Node, most: int) -> bool:
+    nodes = [root]
+    for node in nodes:
+        nodes += _children(node)
+        if len(nodes) > most:
+            return True
+    return False
+
+
+def _children(node: Node) -> Collection[Node]:
+    return node.value if isinstance(node.value, list) else entries_of(node).values()
 
 
 def _multiplied(root: Node, problems: list[Problem], rounds: int = MAX_DEPTH) -> Node:

@@ -1,8 +1,9 @@
 """Everything that can be known to be wrong before anything starts."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 
 from inferdyno.cost import read_demand
 from inferdyno.decision.curves import split_baseline
@@ -13,12 +14,13 @@ from inferdyno.evidence.nvml import local_gpus
 from inferdyno.load.route import is_loopback, route_to
 from inferdyno.readers.convert import Problem
 from inferdyno.readers.tree import Keys
+from inferdyno.records import Instance
 from inferdyno.spec import Deployment, Study
 from inferdyno.study.access import api_key, own_variables
-from inferdyno.study.cells import cells_of, shapes_of
+from inferdyno.study.cells import cell_counts, cells_of, shapes_of
 from inferdyno.study.fairness import why_unfair
 from inferdyno.study.tasks import quality_faults, task_faults
-from inferdyno.study.validate_launch import launch_faults
+from inferdyno.study.validate_launch import launch_faults, longest_request
 from inferdyno.study.validate_workloads import (
     Faults,
     is_set,
@@ -29,13 +31,19 @@ from inferdyno.study.validate_workloads import (
 from inferdyno.variables import expand_variables
 from inferdyno.workloads.tokenizer import token_counter
 
+_MOST_CELLS = 10_000
 _LAUNCH_KEYS = (
     "engine", "revision", "environment", "program", "command", "settings", "args", "env", "confine",
     "start_timeout", "target",
 )  # fmt: skip
 
 
-def problems_of(study: Study, on_this_machine: bool) -> list[Problem]:
+def problems_of(
+    study: Study, prices: Mapping[str, Instance], on_this_machine: bool
+) -> list[Problem]:
+    if any(count > _MOST_CELLS for count in accumulate(cell_counts(study))):
+        cause = f"with the workloads, that makes more than the limit of {_MOST_CELLS:,} cells"
+        return [Problem(("loads",), cause)]
     places: dict[Keys, Faults] = {(): _study_faults(study)}
     for index, sweep in enumerate(study.loads):
         places["loads", index] = sweep_faults(sweep, study)
@@ -50,14 +58,19 @@ def problems_of(study: Study, on_this_machine: bool) -> list[Problem]:
     problems = _located(places)
     cells = [] if problems else cells_of(study)
     deployments = study.deployments.items()
-    engines = [ENGINES.get(each.engine or "", UNKNOWN) for _, each in deployments]
+    engines = [
+        ENGINES.get(name or "", UNKNOWN)
+        for name in dict.fromkeys(each.engine for _, each in deployments)
+    ]
     unfair = [why_unfair(engine, cell) for engine in engines for cell in cells]
     if unfair and all(unfair):
         problems.append(Problem(("workloads",), f"nothing would be measured: {unfair[0]}"))
-    places = {}
+    places, longest = {}, longest_request(cells)
     for name, deployment in deployments:
         faults = [_deployment_faults(deployment)]
-        faults += [] if deployment.url else [launch_faults(study, name, cells, on_this_machine)]
+        faults += (
+            [] if deployment.url else [launch_faults(study, name, prices, longest, on_this_machine)]
+        )
         faults += [_what_is_missing(deployment)] if on_this_machine else []
         places["deployments", name] = chain(*faults)
     return problems + _located(places)

@@ -1,13 +1,12 @@
 """What can be known to be wrong with a deployment that is to be launched."""
 
 import re
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
-from inferdyno.catalog.prices import price_list
 from inferdyno.engines import ENGINES, UNKNOWN
 from inferdyno.engines.protocol import Engine, splits_otherwise
-from inferdyno.errors import InputError, suggest
+from inferdyno.errors import suggest
 from inferdyno.records import Instance
 from inferdyno.spec import Cell, Deployment, Speculation, Study
 from inferdyno.study.orders import order_for
@@ -33,7 +32,13 @@ _FORMS = {
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?|\w+://.+")
 
 
-def launch_faults(study: Study, called: str, cells: list[Cell], on_this_machine: bool) -> Faults:
+def launch_faults(
+    study: Study,
+    called: str,
+    prices: Mapping[str, Instance],
+    longest: tuple[int, str],
+    on_this_machine: bool,
+) -> Faults:
     deployment = study.deployments[called]
     name = deployment.engine or ""
     if name not in ENGINES:
@@ -49,7 +54,7 @@ def launch_faults(study: Study, called: str, cells: list[Cell], on_this_machine:
         *_model_faults(deployment, engine, on_this_machine),
     ]
     own += engine.objections(deployment)
-    order, target = order_for(study, called, _prices_of(study)), TARGETS[deployment.target.kind]
+    order, target = order_for(study, called, prices), TARGETS[deployment.target.kind]
     yield from target.lacks(order) if on_this_machine else ()
     # A target asks the engine for its command, which needs sound settings.
     yield from own or target.objections(order)
@@ -58,19 +63,21 @@ def launch_faults(study: Study, called: str, cells: list[Cell], on_this_machine:
             yield "args", _OWN_FLAGS[flag]
     if splits_otherwise(deployment) and engine is not UNKNOWN and not deployment.hardware.count:
         yield "args", "say how many GPUs that takes in all, as hardware.accelerators"
-    for cell in cells if (context := deployment.settings.context) else ():
-        for part in parts_of(cell.shape):
-            needed = usual_length(part.input_tokens or 0) + usual_length(part.output_tokens or 1)
-            if context and needed > context:
-                yield "settings.context", f"the workload '{cell.workload}' needs {needed:,} tokens"
-                return
+    tokens, workload = longest
+    if tokens > (deployment.settings.context or tokens):
+        yield "settings.context", f"the workload '{workload}' needs {tokens:,} tokens"
 
 
-def _prices_of(study: Study) -> dict[str, Instance]:
-    """A faulty file has been named already."""
-    with suppress(InputError):
-        return price_list(study.cost.prices)
-    return {}
+def longest_request(cells: list[Cell]) -> tuple[int, str]:
+    """Its usual tokens, in and out, and its workload."""
+    lengths = (
+        (usual_length(part.input_tokens or 0) + usual_length(part.output_tokens or 1), workload)
+        for (workload, _), shape in {
+            (cell.workload, cell.group): cell.shape for cell in cells
+        }.items()
+        for part in parts_of(shape)
+    )
+    return max(lengths, default=(0, ""))
 
 
 def _setting_faults(deployment: Deployment, engine: Engine) -> Faults:

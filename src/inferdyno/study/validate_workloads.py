@@ -8,7 +8,7 @@ from inferdyno.errors import InputError, suggest
 from inferdyno.load.pacers import scheduled_requests
 from inferdyno.load.pool import SPARE_DESCRIPTORS, raise_descriptor_limit
 from inferdyno.spec import MAX_REQUESTS, Deployment, Shape, Spread, Study, Sweep, Workload
-from inferdyno.study.cells import counts_waves, levels_of, shapes_of, sweeps_of
+from inferdyno.study.cells import count_levels, counts_waves, levels_of, shapes_of, sweeps_of
 from inferdyno.workloads.generators import GENERATORS
 from inferdyno.workloads.series import has_chosen_length, is_file, parts_of
 from inferdyno.workloads.survey import count_prompts
@@ -95,7 +95,7 @@ def sweep_faults(sweep: Sweep, study: Study) -> Faults:
         yield "duration", "give a number of requests or a duration, not both"
     if sweep.waves and not counts_waves(sweep):
         yield "waves", "this applies only to a concurrency, with no duration"
-    levels = len(sweep.rate or sweep.concurrency or sweep.speed or (1,))
+    levels = count_levels(sweep)
     if len(sweep.requests) not in (0, 1, levels):
         yield "requests", f"give one count, or one for each of the {levels} levels"
     at_a_rate = sweep.rate or sweep.search == "rate"
