@@ -81,6 +81,7 @@ class Ledger:
     def measure(
         self, fingerprint: str, cell: Cell, session: Session, check_alive: Callable[[float], None]
     ) -> None:
+        """The manifest is large, so only a cell's start saves it. Save it after the last."""
         folder = self._folder
         stem = folder.new_stem(f"{self.name} {cell.label}")
         self._company.clear()
@@ -117,7 +118,6 @@ class Ledger:
         )  # fmt: skip
         record.summary = keep_summary(folder, summary)
         record.client, record.finished, record.successes = client, True, summary.requests.ok
-        folder.save(self._manifest)
 
     def strike_off(self, fingerprint: str) -> None:
         del self.pending[fingerprint]

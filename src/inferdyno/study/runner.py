@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -47,29 +48,36 @@ class Referee(Protocol):
         """Raises DeploymentError to end the deployment there."""
 
 
+@dataclass
+class Shared:
+    """What the studies of one search have in common."""
+
+    meter: Meter
+    configs: Configs = field(default_factory=Configs)
+    # Hashing a model's weights may take longer than a trial.
+    shelf: WeightsShelf = field(default_factory=WeightsShelf)
+
+
 def run_study(
     study: Study,
     out: Path,
     command: Command,
     on_progress: OnProgress | None,
     time_limit_s: float | None = None,
-    meter: Meter | None = None,
+    shared: Shared | None = None,
     referee: Referee | None = None,
-    configs: Configs | None = None,
 ) -> Report:
-    """With `time_limit_s`, a level that would probably overrun it is left out.
-
-    Several studies share one budget through `meter`, and their models' `configs`.
-    """
+    """With `time_limit_s`, a level that would probably overrun it is left out."""
     plan = {name: {} for name in study.deployments} if command == "eval" else plan_of(study)
-    papers, configs = papers_of(study), configs or Configs()
+    papers = papers_of(study)
     with interrupted_once(), hold_folder(out) as folder:
         for target in TARGETS.values():
             target.remove_leftovers(out)
         quality = quality_record(folder, study.quality, papers) if study.quality else None
         manifest = open_manifest(folder, study, plan, command, quality)
+        shared = shared or Shared(Meter(study.budget))
         for name, record in manifest.deployments.items():
-            record.model_config = configs.of(study.deployments[name])
+            record.model_config = shared.configs.of(study.deployments[name])
         ledgers = {name: Ledger(study, name, own, folder, manifest) for name, own in plan.items()}
         exams = {name: Exam(study, name, papers, folder, manifest) for name in plan}
         left = {name: ChainMap(ledgers[name].pending, exams[name].pending) for name in plan}
@@ -83,7 +91,7 @@ def run_study(
         marking = Marking(folder, manifest, papers, lambda name, task: exams[name].is_open(task))
         runner = _Runner(
             study, folder, manifest, ledgers, exams, marking, Tracker(waiting, total, on_progress),
-            meter or Meter(study.budget), time_limit_s and time.monotonic() + time_limit_s, referee,
+            shared.meter, shared.shelf, time_limit_s and time.monotonic() + time_limit_s, referee,
         )  # fmt: skip
         marking.score_what_is_answered()
         deployments = {name: study.deployments[name] for name in waiting}
@@ -107,11 +115,15 @@ class _Runner:
     marking: Marking
     tracker: Tracker
     meter: Meter
+    shelf: WeightsShelf
     deadline: float | None
     referee: Referee | None
-    shelf: WeightsShelf = field(default_factory=WeightsShelf)
     # Only the main thread hears of an interrupt. This passes it on.
     stop: threading.Event = field(default_factory=threading.Event)
+
+    @cached_property
+    def _secrets(self) -> tuple[str, ...]:
+        return tuple({s for each in self.study.deployments.values() for s in secrets_of(each)})
 
     def run_deployment(self, name: str, gpus: list[Gpu]) -> None:
         ledger, deployment = self.ledgers[name], self.study.deployments[name]
@@ -173,9 +185,8 @@ class _Runner:
                 lane.doing("connecting")
                 served = reach(deployment, observed)
             else:
-                secrets = tuple({s for d in self.study.deployments.values() for s in secrets_of(d)})
                 order = order_for(self.study, lane.name, by_name(self.manifest.prices))
-                launcher = Launcher(order, observed, self.shelf, secrets, lane, tick)
+                launcher = Launcher(order, observed, self.shelf, self._secrets, lane, tick)
                 api = next(
                     iter((ledger.pending | self.exams[lane.name].pending).values())
                 ).shape.api
@@ -205,6 +216,7 @@ class _Runner:
                         referee.judge(cell, ledger.latest)
             lane.end_cell()
             ledger.strike_off(fingerprint)
+        self.folder.save(self.manifest)
 
     def _would_overrun(self, ledger: Ledger, cell: Cell) -> bool:
         if self.deadline is None or not ledger.record.cells:

@@ -31,7 +31,7 @@ class Candidates:
     discarded: dict[Choice, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._config = self.bench.configs.of(self.space.start)
+        self._config = self.bench.shared.configs.of(self.space.start)
         self._cells = cells_of(self.bench.alone("trial", self.space.start))
 
     def start_came_up(self) -> None:

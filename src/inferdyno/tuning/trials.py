@@ -19,9 +19,8 @@ from inferdyno.stats import NOISE, Estimate
 from inferdyno.store.folder import REPORT
 from inferdyno.study.budget import Meter
 from inferdyno.study.cells import DEFAULT_WORKLOADS, counts_waves, sweeps_of
-from inferdyno.study.foresight import Configs
 from inferdyno.study.progress import OnProgress
-from inferdyno.study.runner import run_study
+from inferdyno.study.runner import Shared, run_study
 from inferdyno.tuning.journal import DIGITS, Trial
 
 # Of the best so far, at the same load.
@@ -61,7 +60,7 @@ class Bench:
     on_progress: OnProgress | None
 
     def __post_init__(self) -> None:
-        self.configs, self._prices = Configs(), price_list(self.study.cost.prices)
+        self.shared, self._prices = Shared(self.meter), price_list(self.study.cost.prices)
 
     def outlay(self, deployment: Deployment) -> float:
         tariff = tariff_of(deployment, self._prices)
@@ -136,9 +135,7 @@ class Bench:
         return rate and rate.with_value(rate.value / self.outlay(deployment))
 
     def _run(self, study: Study, folder: Path, referee: _Referee | None = None) -> Report:
-        return run_study(
-            study, folder, "run", self.on_progress, None, self.meter, referee, self.configs
-        )
+        return run_study(study, folder, "run", self.on_progress, None, self.shared, referee)
 
 
 def _lengthened(sweeps: tuple[Sweep, ...]) -> tuple[Sweep, ...]:
