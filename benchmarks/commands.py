@@ -1,4 +1,7 @@
-"""Each command and its Python function, on a usual input and on ten times that."""
+"""Each command and its Python function, on a usual input and on ten times that.
+
+Name commands as arguments to time only those.
+"""
 
 import json
 import os
@@ -19,8 +22,29 @@ from servers.answering import AnsweringServer
 
 import inferdyno
 
+ENGINE = Path(__file__).resolve().parents[1] / "tests/servers/paced.py"
 NUMBERS = count()
 FUNCTIONS = {"import": "import_runs", "eval": "evaluate", "catalog": "price_list"}
+
+
+def launched_study(path, workloads, **more):
+    """Its engine answers at once, so what is left is its start and our own work."""
+    Path("model.gguf").touch()
+    Path("llama-server").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{ENGINE}" "$@"\n')
+    Path("llama-server").chmod(0o755)
+    engine = {
+        "engine": "llama.cpp", "program": "../llama-server", "model": "../model.gguf",
+        "env": {"FAKE_ENGINE": json.dumps({"ttft_s": 0, "gap_s": 0})},
+    }  # fmt: skip
+    study = {
+        "workloads": {
+            f"w{n}": {"input_tokens": 32 + n, "output_tokens": 4} for n in range(workloads)
+        },
+        "loads": {"concurrency": [1, 2, 4, 8], "requests": 16, "warmup": 0},
+        "deployments": {"server": engine},
+    }
+    path.write_text(yaml.safe_dump(study | more))
+    return [str(path)]
 
 
 def jobs(size, url):
@@ -57,7 +81,14 @@ def jobs(size, url):
     run, stored = f"{at}/run", f"{5 * size} deployments of 850 requests"
     plan = {"model": f"{at}/config.json", "prices": f"{at}/prices.csv", "slo": "tpot_p95=50ms"}
     load = {"concurrency": 8, "requests": 300 * size, "max_output_tokens": 8, "out": True}
+    wide = launched_study(at / "wide.yaml", 2, matrix={"threads": list(range(1, 5 * size + 1))})
+    long = launched_study(at / "long.yaml", 5 * size)
+    space = {"threads": list(range(1, 11)), "max_sequences": list(range(8, 8 + 10 * size))}
+    tuned = launched_study(at / "tune.yaml", 1, tune={"space": space, "trials": 16 * size})
     return {
+        "run": (f"{5 * size} deployments of 8 cells", wide, {"out": True}),
+        "run, long": (f"1 deployment of {20 * size} cells", long, {"out": True}),
+        "tune": (f"{16 * size} trials of {100 * size} choices", tuned, {"out": True}),
         "report": (stored, [run], {}),
         "compare": (stored, [run, run], {}),
         "verify": (stored, [run], {}),
@@ -100,6 +131,9 @@ with tempfile.TemporaryDirectory() as scratch:
     server = AnsweringServer(lambda prompt: prompt.split()[-1])
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for size in (1, 10):
-        for name, (what, *call) in jobs(size, server.url).items():
+        for label, (what, *call) in jobs(size, server.url).items():
+            name = label.partition(",")[0]
+            if sys.argv[1:] and name not in sys.argv[1:]:
+                continue
             (seconds, peak_mb), own = as_a_command(name, *call), as_a_function(name, *call)
-            print(f"{name:10}{what:34}{seconds:6.2f} s {peak_mb:5.0f} MB; in Python {own:5.2f} s")
+            print(f"{label:10}{what:34}{seconds:6.2f} s {peak_mb:5.0f} MB; in Python {own:5.2f} s")
