@@ -94,6 +94,8 @@ def score_of(kind, row, answer, **keys):
         (r"\boxed{\dfrac12}", 0.5),
         ("Answer: 1,00,000", 100_000),
         ("2^10", 1024),
+        ("Answer: 0.5 or 50%", 0.5),
+        ("Answer: 18 or 18 dollars", 18),
         (r"\boxed{2^{10}}", 1024),
         ("Answer: There are 2**10 ways", 1024),
         ("Answer: 10⁻²", 0.01),
@@ -150,7 +152,7 @@ def test_reasoning_is_no_answer_and_near_is_not_right(answer, outcome):
     [
         "18^n", "18^{1/2}", "18^999", "(-18)^2", "18 squared", r"\sqrt{18}", r"1\sqrt{8}", r"18\pi",
         r"\frac{18^{1}}{2}", "18 + 4", "2 * 18", "20-18", "18:30", "18,5",
-        "18 hours 30 minutes", "eighteen fifths", "eighteen point five",
+        "18 hours 30 minutes", "eighteen fifths", "eighteen point five", "18 or 19", "17 or 18",
     ],
 )  # fmt: skip
 def test_a_part_of_an_expression_is_not_taken_for_the_answer(answer):

@@ -39,6 +39,8 @@ _GOES_ON = re.compile(
     rf"{_JOINT}[\d√π]| ?[√π]| to \d|(?<=llion|usand) \d|\)* ?\^(?!st|nd|rd|th|o\b)"
     r"| (?:squared|cubed|factorial)\b(?! [a-z])"
 )
+# Not "0.5 or 50%", which says one thing twice.
+_HEDGE = re.compile(r"(?<![\d.,/])(\d+) or (?!\1\b)\d+(?![\d%/]|[.,]\d)")
 _GOES_ON_IN_WORDS = re.compile(
     r" point |[ -](?:half|third|quarter|(?:four|fif|six|seven|eigh|nin|ten)th)s?\b"
 )
@@ -89,6 +91,9 @@ def readings_of(found: re.Match[str]) -> Readings:
     """Of a match of NUMBER."""
     text, (start, end) = found.string, found.span()
     if _BEGUN.search(text, max(0, start - 20), start) or _GOES_ON.match(text, end):
+        return (math.nan,)
+    hedges = _HEDGE.finditer(text, max(0, start - 20), end + 20)
+    if any(each.start() < end and start < each.end() for each in hedges):
         return (math.nan,)
     try:
         value = -_size(found) if found["minus"] else _size(found)
