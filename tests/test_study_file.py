@@ -140,7 +140,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("- a\n- b", "expected keys and values, found a list"),
         ("deployments: {}", "at least one"),
         ("# café".encode("latin-1"), "not UTF-8"),
-        (BOMB, "more than 100,000 values"),
+        (BOMB, "more than 20,000 values"),
         ("a: &a [*a]", "nested deeper"),
         ("[" * 5000, "nested deeper"),
         ("#" * 2**21, "larger than"),
@@ -156,15 +156,6 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
 def test_a_file_that_is_no_study(text, message):
     with pytest.raises(InputError, match=message):
         load(text)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [GOOD, GOOD.replace(": [1, 4]", ":[1, 4]"), GOOD + 'name: "\\ud83d\\ude00"'],
-    ids=range(3),
-)
-def test_a_large_file_reads_as_a_small_one_does(text):
-    assert load(f"{text}\n#{' ' * 50_000}") == load(text)
 
 
 def test_all_mistakes_come_at_once_and_nothing_starts(engines):

@@ -1,6 +1,5 @@
 """YAML as a tree that remembers where each value was written, and how."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -9,22 +8,16 @@ from typing import Any
 
 import msgspec
 import yaml
-from yaml.composer import Composer
-from yaml.constructor import SafeConstructor
-from yaml.resolver import Resolver
 
 from inferdyno.errors import InputError
 from inferdyno.readers.rows import FENCE, FENCE_FAULT
 
 MAX_BYTES = 2**20
-MAX_VALUES = 100_000
+# PyYAML takes about a second to parse so many.
+MAX_VALUES = 20_000
 MAX_CHARACTERS = 16 * MAX_BYTES
 MAX_DEPTH = 32
 _TYPED_TAGS = tuple(f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float"))
-# libyaml is faster, but PyYAML's own parser words mistakes better, and takes these too:
-# `{a:[1]}`, and an emoji as JSON writes it, in two escapes.
-_SMALL_BYTES = 2**15
-_NOT_FOR_LIBYAML = re.compile(rb":[][{},]|\\(?:u|U0000)[dD][89a-fA-F]")
 
 Keys = tuple[str | int, ...]
 
@@ -108,18 +101,10 @@ def read_yaml(path: Path) -> Node:
         raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH}") from None
 
 
-class _Loader(Composer, SafeConstructor, Resolver):
-    """It stops at the limit, and not at the end of the file as libyaml's own composer would."""
+class _Loader(yaml.SafeLoader):
+    """Parsing is the slow part, so it stops at the limit and not at the end of the file."""
 
-    def __init__(self, data: bytes) -> None:
-        for part in (Composer, SafeConstructor, Resolver):
-            part.__init__(self)
-        fast = (
-            yaml.__with_libyaml__ and len(data) > _SMALL_BYTES and not _NOT_FOR_LIBYAML.search(data)
-        )
-        parser = yaml.CSafeLoader(data) if fast else yaml.SafeLoader(data)
-        self.check_event, self.peek_event = parser.check_event, parser.peek_event
-        self.get_event, self._values = parser.get_event, 0
+    _values = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         node = super().compose_node(parent, index)
