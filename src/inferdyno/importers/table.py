@@ -7,13 +7,12 @@ from pathlib import Path
 from inferdyno.importers.entry import Entry, load_of
 from inferdyno.readers.figures import Decimals, month_of
 from inferdyno.readers.rows import Row, whole_number
-from inferdyno.readers.table_rows import named_rows
+from inferdyno.readers.table_rows import named_rows, refuse_a_total
 from inferdyno.records import Origin
 from inferdyno.spec import MAX_TOKENS, Cache, Deployment, Hardware, Price, Shape
 from inferdyno.stats import PERCENTILES, Percentiles
 
 _MOST_ROWS = 5_000
-_SUMMING_UP = ("total", "totals", "grand total", "sum", "average", "mean")
 _STATISTICS = ("mean", *PERCENTILES)
 _SECONDS = {"ms": 1e-3, "s": 1.0}
 _A_SECOND = dict.fromkeys(("/s", "tok/s", "tokens/s", "req/s"), 1.0)
@@ -67,8 +66,7 @@ def read(path: Path) -> list[Entry]:
     for row in rows:
         written = row.value["deployment"]
         plain = unicodedata.normalize("NFKC", written).casefold().rstrip(".:")
-        if plain in _SUMMING_UP:
-            raise row.error(f"'{written}' sums up other rows; take it out")
+        refuse_a_total(row, written)
         if (first_spelling := spellings.setdefault(plain, written)) != written:
             raise row.error(
                 f"'{written}' and '{first_spelling}' may be one deployment; spell it one way"

@@ -51,10 +51,15 @@ def table_rows(path: Path, key_columns: Collection[str]) -> Iterator[Row]:
                 yield row
 
 
-def _refuse_if_no_data(row: Row, first: str, *others: str) -> None:
+def refuse_a_total(row: Row, name: str) -> None:
     """It is not skipped, since a row that only looks like a total would be lost unnoticed."""
-    if _SUMMING_UP.fullmatch(first) and all(map(_FIGURES.fullmatch, others)):
-        raise row.error(f"'{first}' sums up other rows; take it out")
+    if _SUMMING_UP.fullmatch(name):
+        raise row.error(f"'{name}' sums up other rows; take it out")
+
+
+def _refuse_if_no_data(row: Row, first: str, *others: str) -> None:
+    if all(map(_FIGURES.fullmatch, others)):
+        refuse_a_total(row, first)
     if not others and FENCE.fullmatch(first):
         raise row.error(FENCE_FAULT)
 
