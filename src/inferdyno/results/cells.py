@@ -1,6 +1,8 @@
 """The figures of each cell, from its samples."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +26,8 @@ from inferdyno.records import CellRecord, Check, ClientRecord, StoredFile
 from inferdyno.results.summaries import kept_summary
 from inferdyno.spec import Cell, Deployment, Slo
 from inferdyno.store.files import read_readings, read_samples
+
+_READERS = 3
 
 
 class CellResult(Figures, frozen=True, kw_only=True):
@@ -126,8 +130,13 @@ def _cell_result(
 
 def _read(folder: Path, records: list[CellRecord]) -> tuple[list[Columns], list[Check]]:
     """A damaged file gives no samples, and a failed check that says why."""
+    files = [each.samples for each in records]
     try:
-        return [_columns(folder, each.samples) for each in records], []
+        if len(files) == 1:
+            return [_columns(folder, files[0])], []
+        # Checksums and NumPy, which are half of the work, let other threads run.
+        with ThreadPoolExecutor(_READERS) as pool:
+            return list(pool.map(partial(_columns, folder), files)), []
     except DamagedRunError as error:
         return [to_columns([])], [_not_intact(error)]
 
