@@ -12,13 +12,17 @@ import inferdyno
 from inferdyno import Deployment, Settings, Study, Sweep
 from inferdyno.cli.progress import progress_display
 
-LOADS = {
-    "T05": Sweep(concurrency=(1,), requests=(3,)),
-    "T06": Sweep(concurrency=(1,), requests=(5,)),
-    "T07-T10": Sweep(concurrency=(16,), requests=(32,)),
-}
 BF16 = Settings(dtype="bfloat16", random_weights=True, context=65_536, max_sequences=64)
 BUILDS = {"bf16": BF16, "fp8": replace(BF16, quantization="fp8", kv_cache="fp8")}
+
+
+def loads(waves):
+    """The engine warms itself up before it listens."""
+    return {
+        "T05": Sweep(concurrency=(1,), requests=(2,), warmup=0),
+        "T06": Sweep(concurrency=(1,), requests=(3,), warmup=0),
+        "T07-T10": Sweep(concurrency=(16,), requests=(16 * waves,), warmup=0),
+    }
 
 
 def mean_over_groups(cells, workload, figure):
@@ -31,6 +35,7 @@ def main():
     parser.add_argument("--model", default="google/gemma-4-12B-it", help="or its config.json")
     parser.add_argument("--out", default="inferdyno-runs/gpu-engine")
     parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--waves", type=int, default=2, help="of 16 requests, for each prompt")
     options = parser.parse_args()
     deployments = {name: Deployment(settings=settings) for name, settings in BUILDS.items()}
     study = inferdyno.load_study(
@@ -42,7 +47,8 @@ def main():
         )
     )
     workloads = {
-        name: replace(study.workloads[name], loads=(load,)) for name, load in LOADS.items()
+        name: replace(study.workloads[name], loads=(load,))
+        for name, load in loads(options.waves).items()
     }
     with progress_display() as on_progress:
         report = inferdyno.run(

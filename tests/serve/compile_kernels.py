@@ -1,6 +1,6 @@
-"""Compiles the kernels of Gemma 4 12B for the cards that are named, with no GPU.
+"""Compiles the kernels of Gemma 4 12B for the card that is named, with no GPU.
 
-It prints what each takes of shared memory and registers, and fails if a card has less.
+It prints what each takes of shared memory and registers, and fails if the card has less.
 """
 
 import re
@@ -11,58 +11,39 @@ from types import SimpleNamespace
 
 import torch
 import triton
+from tiny import cache_of
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from inferdyno.serve import kernels, paged
+from inferdyno.serve import one_row, paged
 from inferdyno.serve.attention import LayerShape
 from inferdyno.serve.batch import ROWS, Batch, Span
+from inferdyno.serve.card import Card
 from inferdyno.serve.linear import FP8
 
 CARDS = {
-    "H100": (90, paged.Card(132, 232_448), [torch.bfloat16, FP8]),
-    "A100": (80, paged.Card(108, 166_912), [torch.bfloat16]),
-    "L40S": (89, paged.Card(142, 101_376), [torch.bfloat16, FP8]),
-    "T4": (75, paged.Card(40, 65_536), [torch.float16]),
+    "H100": (90, Card(132, 232_448), [torch.bfloat16, FP8]),
+    "A100": (80, Card(108, 166_912), [torch.bfloat16]),
+    "L40S": (89, Card(142, 101_376), [torch.bfloat16, FP8]),
+    "T4": (75, Card(40, 65_536), [torch.float16]),
 }
 SHAPES = [LayerShape(16, 8, 256, 1024, 1.0, 0), LayerShape(16, 1, 512, None, 1.0, 0)]
-TYPES = {
-    torch.bfloat16: "*bf16", torch.float16: "*fp16", torch.float32: "*fp32", FP8: "*fp8e4nv",
-    torch.int32: "*i32", torch.int64: "*i64", int: "i32", float: "fp32",
-}  # fmt: skip
 
 
-class Compiling:
-    """Stands in for a kernel, and compiles it for the arguments that the engine gives it."""
-
-    def __init__(self, kernel):
-        self.kernel, self.card = kernel, None
-
-    def __getitem__(self, grid):
-        return self.compile
-
-    def compile(self, *arguments, num_warps=4, num_stages=3, **constants):
-        capability, card, _ = CARDS[self.card]
-        kinds = [TYPES[getattr(each, "dtype", type(each))] for each in arguments]
-        signature = dict(zip(self.kernel.arg_names, kinds, strict=False))
-        aligned = {
-            (place,): [["tt.divisibility", 16]]
-            for place, (name, kind) in enumerate(signature.items())
-            if kind.startswith("*") and name != "spans"
-        }
-        signature |= dict.fromkeys(constants, "constexpr")
-        compiled = triton.compile(
-            ASTSource(self.kernel, signature, constants, aligned),
-            GPUTarget("cuda", capability, 32),
-            {"num_warps": num_warps, "num_stages": num_stages},
-        )
-        used = compiled.metadata.shared
-        verdict = "fits" if used <= card.shared_bytes else "is too large"
-        tiles = {k: v for k, v in constants.items() if k.startswith(("size", "tile"))}
-        print(self.card, self.kernel.__name__, kinds[1], tiles, num_warps, used, verdict, end=" ")
-        print(*registers_of(compiled))
-        assert used <= card.shared_bytes
-        return compiled
+def compile_instead_of_launching(capability):
+    """The list that it returns gathers what is compiled."""
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+    )
+    triton.runtime.driver.set_active(driver)
+    overlaps = dict.fromkeys(("overlaps", "launch_pdl"), capability >= 90)
+    paged.overlapping = one_row.overlapping = lambda _: overlaps
+    compiled, run = [], triton.JITFunction.run
+    triton.JITFunction.run = lambda *arguments, **options: compiled.append(
+        run(*arguments, **options | {"warmup": True})
+    )
+    return compiled
 
 
 def registers_of(compiled):
@@ -75,17 +56,23 @@ def registers_of(compiled):
 
 
 if __name__ == "__main__":
-    kernels.attend, kernels.merge = Compiling(kernels.attend), Compiling(kernels.merge)
-    batch = Batch(torch.zeros((ROWS, 9)).long(), [Span(0, 1, 0, 0), Span(1, 8, 0, 0)], 1, 1)
-    for name in sys.argv[1:] or CARDS:
-        kernels.attend.card = kernels.merge.card = name
-        _, card, types = CARDS[name]
+    capability, card, types = CARDS[sys.argv[1]]
+    kernels = compile_instead_of_launching(capability)
+    spans = [Span(0, 1, 0, 0), Span(1, 8, 0, 0), Span(9, 256, 0, 0)]
+    batch = Batch(torch.zeros((ROWS, 265)).long(), spans, 1, 1)
+    for stored in types:
         for shape in SHAPES:
-            for stored in types:
-                tables = {shape.window: torch.zeros((1, 1)).int()}
-                entries = [torch.zeros(1).to(stored)]
-                cache = SimpleNamespace(
-                    shapes=[shape], tables=tables, entries=entries, context=2**16
-                )
-                queries = torch.zeros((9, shape.heads, shape.head_size), dtype=types[0])
-                paged.PagedAttention(cache, batch, 1, card)(0, queries)
+            entries = torch.empty((16, 2, shape.kv_heads, shape.head_size), dtype=stored)
+            cache = cache_of(shape, entries, torch.zeros((1, 4096)).int())
+            queries = torch.zeros((265, shape.heads, shape.head_size), dtype=types[0])
+            paged.PagedAttention(cache, batch, 1, card)(0, queries)
+        row, weights = (
+            torch.empty((1, 15360), dtype=types[0]),
+            torch.empty((2, 15360), dtype=stored),
+        )
+        one_row.multiply_row(row, weights, None)
+    for kernel in {kernel.hash: kernel for kernel in kernels}.values():
+        used = kernel.metadata.shared
+        print(kernel.name, used, "fits" if used <= card.shared_bytes else "is too large", end=" ")
+        print(*registers_of(kernel))
+    sys.exit(any(kernel.metadata.shared > card.shared_bytes for kernel in kernels))

@@ -14,3 +14,8 @@ def tiny_model(tmp_path_factory):
     from tiny import save_model
 
     return cache(lambda family: save_model(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(autouse=True)
+def driver():
+    """Unlike all other tests, these may see the machine's GPU."""

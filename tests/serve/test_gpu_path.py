@@ -6,22 +6,24 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from tiny import FAMILIES, engine_for, generate, logprobs_after, prompt_of, reference
+from tiny import FAMILIES, cache_of, engine_for, generate, logprobs_after, prompt_of, reference
 
 from inferdyno.serve import graphs
 from inferdyno.serve.attention import LayerShape
 from inferdyno.serve.batch import ROWS, SPANS, Batch, Span
+from inferdyno.serve.card import Card
 from inferdyno.serve.linear import FP8
+from inferdyno.serve.one_row import multiply_row
 from inferdyno.serve.sequence import PAGE
 from inferdyno.spec import Speculation
 
 pytest.importorskip("triton")
-from inferdyno.serve.paged import Card, PagedAttention
+from inferdyno.serve import paged, wide
+from inferdyno.serve.paged import PagedAttention
 
 ON_GPU = "TRITON_INTERPRET" not in os.environ and torch.cuda.is_available()
 if not (ON_GPU or "TRITON_INTERPRET" in os.environ):
@@ -36,11 +38,15 @@ needs_a_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 SHAPES = {
     "Gemma 4, sliding": LayerShape(4, 2, 256, 40, 1.0 / 16, 0),
     "Gemma 4, global": LayerShape(16, 1, 512, None, 1.0 / 16, 0),
+    "wide heads on two keys": LayerShape(6, 2, 384, None, 1.0 / 16, 0),
     "three heads a key": LayerShape(9, 3, 64, None, 0.125, 0),
     "an odd head size": LayerShape(2, 2, 80, 7, 0.1, 0),
 }
 # Each is (tokens, position of the first). The short ones come first.
-SHORT, LONG = [(1, 0), (1, 190), (4, 62), (2, 15)], [(70, 0), (5, 31), (21, 100)]
+SHORT, LONG = (
+    [(1, 0), (1, 190), (4, 62), (2, 15)],
+    [(70, 0), (5, 31), (21, 100), (45, 0), (47, 110)],
+)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +55,10 @@ SHORT, LONG = [(1, 0), (1, 190), (4, 62), (2, 15)], [(70, 0), (5, 31), (21, 100)
     ids=["float32", "half", "fp8 cache"],
 )
 @pytest.mark.parametrize("name", SHAPES)
-def test_the_kernel_against_float64(name, dtype, stored, tolerance):
+def test_the_kernel_against_float64(name, dtype, stored, tolerance, monkeypatch):
+    # On wide heads, the last two spans go as two products, and the last in several pieces.
+    monkeypatch.setattr(paged, "_WIDE_TOKENS", 40)
+    monkeypatch.setattr(wide, "SCORES_AT_ONCE", 2**16)
     shape, random = SHAPES[name], torch.Generator().manual_seed(0)
     spans, start = [], 0
     for lane, (length, position) in enumerate(SHORT + LONG):
@@ -70,12 +79,22 @@ def test_the_kernel_against_float64(name, dtype, stored, tolerance):
     array = np.zeros((ROWS, start), np.int64)
     array[SPANS:, : len(spans)] = np.array(spans).T
     batch = Batch(torch.tensor(array, device=DEVICE), spans, len(SHORT), spans[len(SHORT)].start)
-    cache = SimpleNamespace(
-        shapes=[shape], context=12 * PAGE, entries=[entries.to(stored).to(DEVICE)],
-        tables={shape.window: table.int().to(DEVICE)},
-    )  # fmt: skip
+    cache = cache_of(shape, entries.to(stored).to(DEVICE), table.int().to(DEVICE))
     found = PagedAttention(cache, batch, 4, CARD)(0, queries.to(DEVICE))
     torch.testing.assert_close(found.cpu().double(), torch.cat(expected), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("stored", [HALF, FP8, torch.int8], ids=str)
+@pytest.mark.parametrize(("height", "size"), [(7, 96), (5, 4500)])
+def test_one_rows_product_against_float64(height, size, stored):
+    torch.manual_seed(0)
+    weights = (torch.randn(height, size) * 20).to(stored)
+    row, scales = torch.randn(1, size).to(HALF), None if stored == HALF else torch.rand(height)
+    expected = row.double() @ weights.double().T * (1 if scales is None else scales)
+    on_device = [each if each is None else each.to(DEVICE) for each in (row, weights, scales)]
+    torch.testing.assert_close(
+        multiply_row(*on_device).cpu().double(), expected, rtol=0.01, atol=0.1
+    )
 
 
 def attend_exactly(queries, entries, places, span, shape):

@@ -94,9 +94,10 @@ def test_each_switch_changes_the_real_models_predictions_a_little(model_folder):
 )
 def test_sampling_follows_the_distribution(options, expected):
     sampling = Sampling(**{"temperature": 1} | options)
-    work = SimpleNamespace(sequence=SimpleNamespace(sampling=sampling, answer_length=0))
+    sequence = SimpleNamespace(sampling=sampling, answer_length=0)
+    step = [SimpleNamespace(sequence=sequence, samples=4000)]
     logits = torch.tensor([0.1, 0.4, 0.2, 0.3]).log().expand(4000, 4)
-    counts = Counter(token.id for token in sample(work, logits, [], None))
+    counts = Counter(token.id for token in sample(step, logits, logits.argmax(1), None))
     assert [counts[token] / 4000 for token in range(4)] == pytest.approx(expected, abs=0.025)
     assert [bool(counts[token]) for token in range(4)] == list(map(bool, expected))
 

@@ -9,9 +9,10 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from inferdyno.serve.assembly import assemble
+from inferdyno.serve.cache import Cache
 from inferdyno.serve.loading import read_config
 from inferdyno.serve.options import resolve
-from inferdyno.serve.sequence import Sampling, Sequence
+from inferdyno.serve.sequence import PAGE, Sampling, Sequence
 from inferdyno.spec import Settings
 
 transformers.logging.disable_progress_bar()
@@ -119,3 +120,11 @@ def logprobs_after(engine, prompt, count=1, alternatives=VOCABULARY):
         for token in (token for progress in engine.step() for token in progress.tokens):
             rows.append([logprob for _, logprob in sorted(token.alternatives)])
     return torch.tensor(rows)
+
+
+def cache_of(shape, entries, table):
+    """Of one layer."""
+    cache = Cache.__new__(Cache)
+    cache.shapes, cache.entries, cache.tables = [shape], [entries], {shape.window: table}
+    cache.context = table.shape[1] * PAGE
+    return cache

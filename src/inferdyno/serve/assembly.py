@@ -10,6 +10,7 @@ import torch
 from inferdyno.serve import graphs
 from inferdyno.serve.attention import survey_layers, take_over_attention
 from inferdyno.serve.cache import Cache
+from inferdyno.serve.card import Card
 from inferdyno.serve.engine import Engine
 from inferdyno.serve.gathered import GatheredAttention
 from inferdyno.serve.linear import product_for, replace_products
@@ -34,9 +35,9 @@ def assemble(source: str, config: Any, options: Options, eager: bool) -> Assembl
         torch.set_num_threads(settings.threads)
     model = _with_own_products(load_model(source, config, options), settings.quantization)
     shapes = survey_layers(model, options.device)
-    take_over_attention(model, options.cache_dtype)
     size = size_cache(model, shapes, options)
     cache = Cache(shapes, size, options)
+    take_over_attention(model, cache.entries)
     runner, began = Runner(model, cache, _backend(cache, options), options), time.monotonic()
     if compiled := options.on_gpu and not eager:
         graphs.compile_layers(runner)
@@ -79,6 +80,6 @@ def _with_own_products(model: Model, quantization: str | None) -> Model:
 def _backend(cache: Cache, options: Options) -> Backend:
     if not options.on_gpu:
         return partial(GatheredAttention, cache)
-    from inferdyno.serve.paged import Card, PagedAttention  # Triton comes only with CUDA builds.
+    from inferdyno.serve.paged import PagedAttention  # Triton comes only with CUDA builds.
 
     return partial(PagedAttention, cache, short_length=options.short_length, card=Card.current())

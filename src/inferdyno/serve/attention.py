@@ -25,15 +25,15 @@ class LayerShape:
     # The layer whose keys and values it reads: its own, unless the model shares them.
     source: int
 
-
-# Given a layer's number, its queries, and its keys and values if it has its own.
-Attend = Callable[[int, Tensor, Tensor | None], Tensor]
+    @property
+    def is_wide(self) -> bool:
+        return self.head_size > 256
 
 
 class Current:
-    """The step under way. It is kept from torch.compile, which would copy a cache that changes."""
+    """The step under way: from a layer's number and queries to its attention."""
 
-    attend: Attend
+    attend: Callable[[int, Tensor], Tensor]
 
 
 def survey_layers(model: Model, device: torch.device) -> list[LayerShape]:
@@ -49,6 +49,7 @@ def survey_layers(model: Model, device: torch.device) -> list[LayerShape]:
         heads, size, window = query.shape[1], query.shape[3], told.get("sliding_window")
         shapes.append(LayerShape(heads, key.shape[1], size, window, told["scaling"], source))
         module.layer_number = torch.tensor(len(shapes) - 1, device="cpu")
+        module.window = window
         module.has_own_keys = source == len(shapes) - 1
         return query.transpose(1, 2), None
 
@@ -62,9 +63,10 @@ def survey_layers(model: Model, device: torch.device) -> list[LayerShape]:
     return shapes
 
 
-def take_over_attention(model: Model, cache_dtype: torch.dtype) -> None:
-    for layer in model.decoder.layers:
-        layer.self_attn.cache_dtype = cache_dtype
+def take_over_attention(model: Model, entries: list[Tensor]) -> None:
+    """The decoder then needs `slots`: for each window, the place of each token in `entries`."""
+    for layer, own in zip(model.decoder.layers, entries, strict=True):
+        layer.self_attn.entries = own
     _use(model, "inferdyno", _attend_through_cache)
 
 
@@ -74,32 +76,30 @@ def _use(model: Model, name: str, function: Callable[..., tuple[Tensor, None]]) 
 
 
 def _attend_through_cache(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, **_: Any
-) -> tuple[Tensor, None]:
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None,
+    slots: dict[int | None, Tensor], **_: Any,
+) -> tuple[Tensor, None]:  # fmt: skip
     """All sequences of a step come as one, in the shape (1, heads, tokens, size)."""
-    queries, entries = query[0].transpose(0, 1).contiguous(), None
+    queries, entries = query[0].transpose(0, 1).contiguous(), module.entries
     if module.has_own_keys:
-        entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], 1)
-        if module.cache_dtype == FP8:
-            entries = entries.clamp(-FP8_MAX, FP8_MAX)  # Beyond that, FP8 has only NaN.
-        entries = entries.to(module.cache_dtype)
+        new = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], 1)
+        if entries.dtype == FP8:
+            new = new.clamp(-FP8_MAX, FP8_MAX)  # Beyond that, FP8 has only NaN.
+        entries[slots[module.window]] = new.to(entries.dtype)
     if not torch.compiler.is_compiling():
-        return _attend(module.layer_number, queries, entries)[None], None
+        return Current.attend(int(module.layer_number), queries)[None], None
     # Asking gives large and small steps a compilation each, tuned for its own size.
     large = bool(queries.shape[0] > SMALL_STEP_TOKENS)
     return _opaque_attend(module.layer_number, queries, entries, large)[None], None
 
 
-def _attend(layer_number: Tensor, queries: Tensor, entries: Tensor | None) -> Tensor:
-    return Current.attend(int(layer_number), queries, entries)
-
-
-# The number is a tensor, so that all layers of one shape share one compilation.
+# The number is a tensor, so that all layers of one shape share one compilation. The entries are
+# named so that they are written first.
 @torch.library.custom_op("inferdyno::attend", mutates_args=())
-def _opaque_attend(number: Tensor, queries: Tensor, entries: Tensor | None, large: bool) -> Tensor:
-    return _attend(number, queries.contiguous(), entries)
+def _opaque_attend(number: Tensor, queries: Tensor, entries: Tensor, large: bool) -> Tensor:
+    return Current.attend(int(number), queries.contiguous())
 
 
 @_opaque_attend.register_fake
-def _(number: Tensor, queries: Tensor, entries: Tensor | None, large: bool) -> Tensor:
+def _(number: Tensor, queries: Tensor, entries: Tensor, large: bool) -> Tensor:
     return queries.new_empty(queries.shape)

@@ -39,11 +39,8 @@ class Cache:
                 table[lanes, numbers] = pages
                 pool.changes.clear()
 
-    def slots_of(self, window: int | None, lanes: Tensor, positions: Tensor) -> Tensor:
+    def slots_of(self, window: int | None, lanes: Tensor | int, positions: Tensor) -> Tensor:
         return self.tables[window][lanes, positions // PAGE].long() * PAGE + positions % PAGE
-
-    def write(self, layer: int, slots: Tensor, entries: Tensor) -> None:
-        _indexable(self.entries[layer]).index_copy_(0, slots, _indexable(entries))
 
     def read(self, layer: int, slots: Tensor) -> Tensor:
         stored = self.entries[layer]

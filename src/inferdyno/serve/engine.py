@@ -36,20 +36,28 @@ class Engine:
             self._inbox.put(pool.forget)
 
     def run(self, publish: Callable[[list[Progress]], object]) -> NoReturn:
+        """A step's tokens go out during the next, since a GPU would stand idle while they did."""
+        unsent: list[Progress] = []
+
+        def send() -> None:
+            if unsent:
+                publish(unsent.copy())
+                unsent.clear()
+
         while True:
             if not (self.scheduler.running or self.scheduler.waiting):
+                send()
                 self._inbox.get()()
-            if progress := self.step():
-                publish(progress)
+            unsent += self.step(send)
 
     @torch.inference_mode()
-    def step(self) -> list[Progress]:
+    def step(self, meanwhile: Callable[[], None] = lambda: None) -> list[Progress]:
         while not self._inbox.empty():
             self._inbox.get()()
         if not (step := self.scheduler.plan()):
             return []
         return [
             Progress(work.sequence, kept, work.sequence.finish)
-            for work, sampled in self.runner.run(step)
+            for work, sampled in self.runner.run(step, meanwhile)
             if (kept := self.scheduler.advance(work, sampled))
         ]

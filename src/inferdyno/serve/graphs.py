@@ -16,6 +16,8 @@ from inferdyno.serve.sequence import Sequence
 _SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, SMALL_STEP_TOKENS)
 # One for each shape of layer and each range of sizes. Past its limit, torch.compile gives up.
 _MOST_COMPILATIONS = 256
+# In a small step, the launches of a sum that is split cost more than the split saves.
+_INDUCTOR = {"split_reductions": False}
 
 # Given a pass of the model, it gives a function that repeats it on the same memory.
 Capture = Callable[[Callable[[], Outcome]], Callable[[], Outcome]]
@@ -24,8 +26,11 @@ Capture = Callable[[Callable[[], Outcome]], Callable[[], Outcome]]
 def compile_layers(runner: Runner, backend: str = "inductor") -> None:
     """Layer by layer: all of a shape share one compilation, where the whole would take minutes."""
     torch._dynamo.config.recompile_limit = _MOST_COMPILATIONS
+    options: Any = _INDUCTOR if backend == "inductor" else None
     for layer in runner.model.decoder.layers:
-        layer.forward = torch.compile(layer.forward, fullgraph=True, backend=backend)
+        layer.forward = torch.compile(
+            layer.forward, fullgraph=True, backend=backend, options=options
+        )
 
 
 def warm_up(runner: Runner) -> None:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from inferdyno.serve.one_row import multiply_row
+
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
 # In the order in which every family calls them.
@@ -25,6 +27,8 @@ class Plain(nn.Module):
         self.weight = nn.Buffer(weight)
 
     def forward(self, rows: Tensor) -> Tensor:
+        if _is_one_on_a_gpu(rows):
+            return multiply_row(rows, self.weight, None)
         return functional.linear(rows, self.weight)
 
 
@@ -71,6 +75,8 @@ class Fp8(nn.Module):
         self.one = nn.Buffer(scales.new_ones(()))
 
     def forward(self, rows: Tensor) -> Tensor:
+        if _is_one_on_a_gpu(rows):
+            return multiply_row(rows, self.values, self.scales)
         values, scales = _to_fp8(rows)
         # Unscaled sums would overflow float16.
         kind = torch.float32 if rows.dtype == torch.float32 else torch.bfloat16
@@ -88,6 +94,8 @@ class Int8(nn.Module):
         self.values, self.scales = nn.Buffer(values.to(torch.int8)), nn.Buffer(scales)
 
     def forward(self, rows: Tensor) -> Tensor:
+        if _is_one_on_a_gpu(rows):
+            return multiply_row(rows, self.values, self.scales)
         if rows.is_cuda or rows.shape[0] > _FEW_ROWS:
             # A power of two keeps the sums within float16, and costs no precision.
             sums = functional.linear(rows / 128, self.values.to(rows.dtype))
@@ -185,6 +193,10 @@ def _join(parent: nn.Module, names: list[str], quantization: str | None) -> None
     together = _Set([layer.out_features for layer in layers])
     for place, (name, layer) in enumerate(zip(names, layers, strict=True)):
         setattr(parent, name, _Part(product, together, place, layer.bias))
+
+
+def _is_one_on_a_gpu(rows: Tensor) -> bool:
+    return rows.is_cuda and rows.shape[0] == 1
 
 
 def _to_fp8(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,9 +9,11 @@ from triton import cdiv, next_power_of_2
 
 from inferdyno.serve import kernels
 from inferdyno.serve.attention import LayerShape
-from inferdyno.serve.batch import SPANS, Batch
+from inferdyno.serve.batch import SPANS, Batch, Span
 from inferdyno.serve.cache import Cache
+from inferdyno.serve.card import Card, overlapping
 from inferdyno.serve.sequence import PAGE
+from inferdyno.serve.wide import attend_widely
 
 # The smallest side that a matrix instruction takes.
 _SMALLEST_TILE = 16
@@ -20,17 +21,8 @@ _MOST_SPLITS = 128
 _MERGED_DIMS = 64
 # Of the running sums of one program, in float32: half the registers of its eight warps.
 _MOST_SUMS = 2**15
-
-
-@dataclass(frozen=True)
-class Card:
-    processors: int
-    shared_bytes: int
-
-    @classmethod
-    def current(cls) -> "Card":
-        told: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
-        return cls(told.multi_processor_count, told.shared_memory_per_block_optin)
+# What two products need of a card, and the shortest span that repays launching them for it alone.
+_WIDE_SHARED_BYTES, _WIDE_TOKENS = 200 * 2**10, 256
 
 
 @dataclass(frozen=True)
@@ -59,11 +51,11 @@ def tiling_for(
             rows //= 2
         else:
             keys //= 2
-    # Keys are converted in registers, which the widest heads' sums have nearly filled.
-    if converted and width > 256 and rows * width >= _MOST_SUMS:
-        keys = _SMALLEST_TILE
+    # Keys are converted in registers, which the widest heads' sums would nearly fill.
+    if converted and shape.is_wide and rows * width >= _MOST_SUMS:
+        rows = max(fewest_rows, rows // 2)
     warps = 8 if rows * width >= _MOST_SUMS // 4 else 4
-    return Tiling(width, rows, keys, warps, stages=2 if rows + 4 * keys <= vectors else 1)
+    return Tiling(width, rows, keys, warps, stages=3 if rows + 4 * keys <= vectors else 1)
 
 
 class PagedAttention:
@@ -76,10 +68,24 @@ class PagedAttention:
         if batch.short_spans:
             spans = batch.array[SPANS:, : batch.short_spans]
             self._launch(layer, queries, outputs, spans, self._short_length, short=True)
-        if long := batch.spans[batch.short_spans :]:
-            spans = batch.array[SPANS:, batch.short_spans : len(batch.spans)]
+        long = batch.spans[batch.short_spans :]
+        while long and self._suits_two_products(layer, queries, long[-1]):
+            self._attend_widely(layer, queries, outputs, long.pop())
+        if long:
+            spans = batch.array[SPANS:, batch.short_spans : batch.short_spans + len(long)]
             self._launch(layer, queries, outputs, spans, max(s.length for s in long), short=False)
         return outputs
+
+    def _suits_two_products(self, layer: int, queries: Tensor, span: Span) -> bool:
+        shape = self._cache.shapes[layer]
+        has_room = self._card.shared_bytes >= _WIDE_SHARED_BYTES and queries.itemsize == 2
+        return has_room and shape.is_wide and not shape.window and span.length >= _WIDE_TOKENS
+
+    def _attend_widely(self, layer: int, queries: Tensor, outputs: Tensor, span: Span) -> None:
+        cache, own = self._cache, slice(span.start, span.start + span.length)
+        places = torch.arange(span.position + span.length, device=queries.device)
+        entries = cache.read(layer, cache.slots_of(None, span.lane, places)).to(queries.dtype)
+        attend_widely(queries[own], entries, cache.shapes[layer], outputs[own])
 
     def _launch(
         self, layer: int, queries: Tensor, outputs: Tensor, spans: Tensor, length: int, short: bool
@@ -89,11 +95,12 @@ class PagedAttention:
         tiling = tiling_for(shape, queries.itemsize, short, self._card, converted)
         group, table = shape.heads // shape.kv_heads, cache.tables[shape.window]
         tiles, splits = cdiv(length, tiling.rows // group), 1
+        most_keys = min(shape.window or cache.context, cache.context)
+        most_splits = min(cdiv(most_keys, tiling.keys), _MOST_SPLITS)
         if short:
             # A few sequences would leave most of the GPU idle, so each one's keys are shared out.
             idle = 2 * self._card.processors // (spans.shape[1] * shape.kv_heads)
-            useful = cdiv(min(shape.window or cache.context, cache.context), tiling.keys)
-            splits = max(1, min(idle, useful, _MOST_SPLITS))
+            splits = max(1, min(idle, most_splits))
         heads = self._batch.short_tokens * shape.heads
         parts, weights = outputs, outputs
         if splits > 1:
@@ -105,10 +112,11 @@ class PagedAttention:
             kv_heads=shape.kv_heads, group=group, size=shape.head_size,
             width=tiling.width, window=shape.window or 0,
             page_size=PAGE, tile_rows=tiling.rows, tile_keys=tiling.keys, is_split=splits > 1,
-            num_warps=tiling.warps, num_stages=tiling.stages,
+            num_warps=tiling.warps, num_stages=tiling.stages, **overlapping(queries.device),
         )  # fmt: skip
         if splits > 1:
             kernels.merge[heads, cdiv(shape.head_size, _MERGED_DIMS)](
                 parts, weights, outputs, splits,
-                size=shape.head_size, most_splits=_MOST_SPLITS, tile_dims=_MERGED_DIMS,
+                size=shape.head_size, most_splits=next_power_of_2(most_splits),
+                tile_dims=_MERGED_DIMS, **overlapping(queries.device),
             )  # fmt: skip

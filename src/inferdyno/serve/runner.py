@@ -1,7 +1,7 @@
 """Runs one step of the model."""
 
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from inferdyno.serve.batch import LANES, POSITIONS, ROWS, TOKENS, Batch, lay_out
 from inferdyno.serve.cache import Cache
 from inferdyno.serve.loading import Model
 from inferdyno.serve.options import Options
-from inferdyno.serve.sampler import needs_logits, sample
+from inferdyno.serve.sampler import sample
 from inferdyno.serve.scheduler import Work
 from inferdyno.serve.sequence import Token
 
@@ -31,18 +31,16 @@ class Runner:
         self._backend = backend
         self._cap = getattr(model.config, "final_logit_softcapping", None)
 
-    def run(self, step: list[Work]) -> list[tuple[Work, list[Token]]]:
+    def run(
+        self, step: list[Work], meanwhile: Callable[[], None]
+    ) -> list[tuple[Work, list[Token]]]:
+        """`meanwhile` is called once a graph is launched, or before any other kind of step."""
         self.cache.update_tables()
-        step = sorted(step, key=lambda work: len(work.tokens) > self.short_length)
-        logits, likeliest = self.replay(step) or self.compute(step)
-        best, results, start = likeliest.tolist(), [], 0
-        for work in step:
-            own = slice(start, start := start + work.samples)
-            if work.samples and needs_logits(work.sequence.sampling):
-                results.append((work, sample(work, logits[own], best[own], self._cap)))
-            else:
-                results.append((work, list(map(Token, best[own]))))
-        return results
+        step = sorted(step, key=lambda work: len(work.tokens))
+        replayed = self.replay(step)
+        meanwhile()
+        tokens = iter(sample(step, *(replayed or self.compute(step)), self._cap))
+        return [(work, list(islice(tokens, work.samples))) for work in step]
 
     def compute(self, step: list[Work]) -> Outcome:
         ends = list(accumulate(len(work.tokens) for work in step))
@@ -56,18 +54,13 @@ class Runner:
         return self.forward(batch, torch.tensor(rows, dtype=torch.long, device=device))
 
     def forward(self, batch: Batch, rows: Tensor | slice) -> Outcome:
-        cache, attention = self.cache, self._backend(batch)
-        lanes, positions = batch.array[LANES], batch.array[POSITIONS]
-        slots = {window: cache.slots_of(window, lanes, positions) for window in cache.tables}
-
-        def attend(layer: int, queries: Tensor, entries: Tensor | None) -> Tensor:
-            if entries is not None:
-                cache.write(layer, slots[cache.shapes[layer].window], entries)
-            return attention(layer, queries)
-
-        Current.attend = attend
+        cache, lanes, positions = self.cache, batch.array[LANES], batch.array[POSITIONS]
+        Current.attend = self._backend(batch)
         outputs = self.model.decoder(
-            input_ids=batch.array[TOKENS][None], position_ids=positions[None], use_cache=False
+            input_ids=batch.array[TOKENS][None],
+            position_ids=positions[None],
+            use_cache=False,
+            slots={window: cache.slots_of(window, lanes, positions) for window in cache.tables},
         )
         states = outputs.last_hidden_state[0, rows]
         if not len(states):

@@ -19,6 +19,8 @@ _GPU_MEMORY_SHARE = 0.9
 _CPU_CACHE_BYTES = 4 * _GIB
 # Memory is split among the windows as requests of this length would use it.
 _LONG_REQUEST_TOKENS = 8192
+# Of attention on wide heads, in 16 bits.
+SCORES_AT_ONCE = 2**30
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def size_cache(model: Model, shapes: list[LayerShape], options: Options) -> Cach
     def fits(tokens: int) -> bool:
         return sum(page_bytes[window] * n for window, n in pages_at(tokens).items()) <= room
 
-    room = _room_in_bytes(model, options)
+    room = _room_in_bytes(model, shapes, options)
     if settings.kv_cache_tokens and not fits(settings.kv_cache_tokens):
         raise InputError(f"--kv-cache-tokens: there is only {room / _GIB:.1f} GiB for the cache")
     # Beyond what can run at once, room serves the prefix cache.
@@ -67,13 +69,14 @@ def size_cache(model: Model, shapes: list[LayerShape], options: Options) -> Cach
     return CacheSize(pages_at(tokens), tokens, settings.context or min(longest, tokens))
 
 
-def _room_in_bytes(model: Model, options: Options) -> float:
+def _room_in_bytes(model: Model, shapes: list[LayerShape], options: Options) -> float:
     share, config = options.settings.memory_share, model.config
     # An estimate, in float32: a step's widest layers, its logits, and the allocator's slack.
     widths = 4 * config.intermediate_size + 8 * config.hidden_size
     rows = max(SMALL_STEP_TOKENS, options.max_sequences * options.short_length)
     working = 4 * (options.max_batched_tokens * widths + 4 * rows * config.vocab_size)
     if options.on_gpu:
+        working += 2 * SCORES_AT_ONCE * any(shape.is_wide for shape in shapes)
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info()
         return (share or _GPU_MEMORY_SHARE) * total - (total - free) - working
