@@ -179,6 +179,12 @@ def test_a_changed_study_measures_just_what_changed_and_keeps_the_old_result(eng
     assert "manifest-1.json" in " ".join(inferdyno.verify("run").problems)
 
 
+def test_a_run_that_measures_nothing_says_so(engines):
+    study = engines.study({"a": engines.deployment()}, loads={"concurrency": 1, "requests": 2})
+    said = ["earlier results" in cli("run", study).stderr for _ in range(2)]
+    assert said == [False, True]
+
+
 def test_a_damaged_cell_is_measured_again(engines):
     study = engines.study({"a": engines.deployment()})
     inferdyno.run(study, "run")

@@ -21,7 +21,14 @@ def run(
     with exit_on_error(as_json, "interrupted; run the same command to resume"):
         from inferdyno.cli.progress import progress_display
 
-        with progress_display() as on_progress:
+        at_work: set[str] = set()
+        with progress_display() as display:
+
+            def on_progress(status: "inferdyno.Status") -> None:
+                at_work.add(status.deployment)
+                display(status)
+
             report = inferdyno.run(study, out, side_by_side=side_by_side, on_progress=on_progress)
         show(report, as_json)
-    finish(report.ok, f"Report: {Path(report.folders[0]) / 'report.html'}")
+    kept = "These are the folder's earlier results. To measure afresh, name another --out.\n"
+    finish(report.ok, f"{'' if at_work else kept}Report: {Path(report.folders[0]) / 'report.html'}")
