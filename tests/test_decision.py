@@ -68,6 +68,14 @@ def test_noise_is_a_tie():
     assert advice.picks[0].preferred_for is None
 
 
+@pytest.mark.parametrize(("slower_ms", "caveats"), [(430, 0), (600, 1)])
+def test_a_tie_that_only_wide_intervals_make_says_so(slower_ms, caveats):
+    a, b = (deployment({1: ms}, jitter_ms=350, waves=4) for ms in (400, slower_ms))
+    pick = choose(a=a, b=b).picks[0]
+    assert pick.tied_with == ["b"]
+    assert sum("intervals are wide" in each for each in pick.caveats) == caveats
+
+
 def test_of_those_that_tie_the_one_that_needs_no_check_comes_first():
     fp8 = deployment({1: 400}, jitter_ms=100, spec={"settings": {"kv_cache": "fp8"}})
     advice = choose(fp8=fp8, plain=deployment({1: 430}, jitter_ms=100))

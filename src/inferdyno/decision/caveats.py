@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from inferdyno.decision.gate import Gate
-from inferdyno.decision.picks import Role
+from inferdyno.decision.picks import Pick
 from inferdyno.decision.standing import Contest
 from inferdyno.results.cells import CellResult
 from inferdyno.results.deployments import DeploymentResult
@@ -11,6 +11,8 @@ from inferdyno.stats import NOISE
 
 OLD_PRICE_MONTHS = 6
 _MOST_NAMED = 8
+# Beyond this ratio, a tie says less of the deployments than of the measurement.
+_FAR_APART = 1.2
 
 
 def listed(names: Iterable[str]) -> str:
@@ -20,10 +22,17 @@ def listed(names: Iterable[str]) -> str:
     return " and ".join(filter(None, (", ".join(unique[:-1]), *unique[-1:])))
 
 
-def caveats_on_pick(deployment: DeploymentResult, gate: Gate, role: Role) -> list[str]:
+def caveats_on_pick(deployment: DeploymentResult, gate: Gate, pick: Pick) -> list[str]:
     caveats = [f"Its quality is unverified: {gate.reason}."] if gate.status == "unverified" else []
+    if loose := [
+        n for n in pick.tied_with if not 1 / _FAR_APART < pick.margins[n].value < _FAR_APART
+    ]:
+        caveats.append(
+            f"It ties with {listed(loose)} only because the intervals are wide. Measure more"
+            " requests or repeats before choosing between them."
+        )
     tariff = deployment.tariff
-    if tariff and tariff.is_a_share and role == "cheapest":
+    if tariff and tariff.is_a_share and pick.role == "cheapest":
         instance = tariff.instance
         caveats.append(
             f"It pays for {tariff.accelerators}/{instance.accelerators} of {instance.name}. If the"

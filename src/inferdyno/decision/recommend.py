@@ -66,7 +66,7 @@ def recommend(
         replace(
             pick,
             reasons=reasons_for(pick, standings[pick.deployment], picked, gates, has_targets),
-            caveats=caveats_on_pick(ranked[pick.deployment], gates[pick.deployment], pick.role),
+            caveats=caveats_on_pick(ranked[pick.deployment], gates[pick.deployment], pick),
         )
         for pick in picks
     ]
