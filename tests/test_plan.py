@@ -258,3 +258,14 @@ def test_planning_loads_no_torch():
     script = "import sys, inferdyno; inferdyno.plan('./model'); print('torch' in sys.modules)"
     saved(SEVEN_B)
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_a_price_that_is_for_no_one_card_is_named():
+    rows = ["a/b,0.7,h100,1", "a/c,0.7,h10o,1", "a/d,0.9,h100-sxm,1"]
+    Path("p.csv").write_text("\n".join(["instance,usd_per_hour,accelerator,accelerators", *rows]))
+    found = inferdyno.plan(saved(SEVEN_B), "h100-sxm", prices="p.csv")
+    assert found.tariff.instance.name == "a/d"
+    assert [each.partition(": ")[2] for each in found.caveats] == [
+        "'h100' may be h100-sxm or h100-pcie; write which.",
+        "'h10o' is not in the catalogue.",
+    ]

@@ -1,6 +1,6 @@
 """Whether a setup fits, how fast it would be and what it would cost."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import final
 
@@ -59,6 +59,8 @@ class Planner:
     fit: Fit
     prices: Mapping[str, Instance]
     slo: Slo
+    # Of all its predictions alike.
+    caveats: Sequence[str] = ()
 
     def predict(self, setup: Setup, traffic: Traffic) -> Prediction:
         tokens = traffic.input_tokens + traffic.output_tokens
@@ -128,7 +130,7 @@ class Planner:
         }
 
     def _caveats(self, setup: Setup, tokens: float) -> list[str]:
-        caveats, context = [], setup.model.context
+        caveats, context = list(self.caveats), setup.model.context
         if setup.accelerator.name not in self.fit.accelerators:
             caveats.append(
                 f"No measurement of {setup.accelerator.name} is behind this: the ranges are"

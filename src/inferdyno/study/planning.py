@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from inferdyno.catalog.accelerators import accelerator_named, accelerators
+from inferdyno.catalog.accelerators import (
+    accelerator_named,
+    accelerators,
+    accelerators_like,
+    is_surely,
+)
 from inferdyno.catalog.prices import price_list
 from inferdyno.errors import InputError, suggest
 from inferdyno.planner.architecture import architecture_of
@@ -17,11 +22,14 @@ from inferdyno.planner.prediction import ON_ONE_MACHINE, Planner, Prediction
 from inferdyno.planner.setup import Setup, Traffic
 from inferdyno.planner.shortlist import Shortlist, shortlist
 from inferdyno.readers.options import read_options
+from inferdyno.records import Instance
 from inferdyno.spec import Settings, Slo, Spec, Streams, Tokens
 from inferdyno.study.drafting import write_draft
 
 if TYPE_CHECKING:
     from inferdyno.results.finding import Paths
+
+_MOST_NOTES = 10
 
 
 class _Load(Spec, frozen=True, kw_only=True):
@@ -85,7 +93,8 @@ def plan(
         from inferdyno.study.calibration import calibrated
 
         fit = calibrated(calibrate)
-    planner = Planner(fit, price_list(prices), targets)
+    listed = price_list(prices)
+    planner = Planner(fit, listed, targets, _unused_prices(listed))
     traffic = Traffic(load.input_tokens, load.output_tokens, load.concurrency or 1)
     at_load = planner.at_capacity if targets and not load.concurrency else planner.predict
     result: Prediction | Shortlist
@@ -100,6 +109,19 @@ def plan(
         settings = replace(settings, tensor_parallel=None)
         write_draft(Path(write_study), str(model), shape, best, settings, targets, prices)
     return result
+
+
+def _unused_prices(listed: Mapping[str, Instance]) -> list[str]:
+    """Why a user's own price is for no card of the catalogue."""
+    usual, notes = price_list(None), []
+    for name, instance in listed.items():
+        if (card := instance.accelerator) and instance != usual.get(name):
+            if any(is_surely(kind, card) for kind in accelerators()):
+                continue
+            like = " or ".join(each.name for each in accelerators_like(card))
+            cause = f"may be {like}; write which" if like else "is not in the catalogue"
+            notes.append(f"The price of {name} is not used: '{card}' {cause}.")
+    return notes[:_MOST_NOTES]
 
 
 def _format(option: str, written: str | None) -> Format | None:
