@@ -110,7 +110,7 @@ def test_a_folder_of_text_files_and_a_file_of_lines(tmp_path):
         ("a.xlsx", "PK", "a file that ends in"),
         ("a.csv", "question,answer\na,4\nb,6\nTotal,10", "a.csv:4: 'Total' sums up"),
         ("a.csv", "id;prompt;n\n1;a;4\n;Grand total:;1.234,5 €\n2;b;1", "a.csv:3: .* sums up"),
-        ("a.csv", "id,prompt\n1,a\nTOTAL,1", "a.csv:3: 'TOTAL' sums up"),
+        ("a.csv", "id,prompt\n1,a\nTOTAL (1 item),1", "a.csv:3: 'TOTAL .*' sums up"),
         ("a.csv", "```csv\nprompt\na\n```", "a.csv:4: .* code fence"),
         ("a.txt", "Here you are:\n```text\na\n```", "a.txt:2: .* code fence"),
         ("a.jsonl", '```json\n"a"\n```', "a.jsonl:1: .* code fence"),

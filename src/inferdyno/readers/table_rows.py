@@ -21,7 +21,9 @@ _SEPARATORS = ",;\t|"
 # In a table of one column nothing separates, so a comma in a cell needs no quotes.
 _NO_SEPARATOR = "\x1f"
 _MOST_LINES_ABOVE_HEADER = 50
-_SUMMING_UP = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|average|mean)[.:]?", re.IGNORECASE)
+_SUMMING_UP = re.compile(
+    r"(?:(?:grand |sub-?)?totals?|sum|average|mean)(?: \(\d+ ?\w*\))?[.:]?", re.IGNORECASE
+)
 _FIGURES = re.compile(r"[\d\s.,'%$€£-]*")
 
 
