@@ -10,8 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tiny import FAMILIES, cache_of, engine_for, generate, logprobs_after, prompt_of, reference
+from tiny import (
+    FAMILIES,
+    cache_of,
+    engine_for,
+    generate,
+    logprobs_after,
+    prompt_of,
+    reference,
+    skip_unless_it_has,
+)
 
+from inferdyno import InputError
 from inferdyno.serve import graphs
 from inferdyno.serve.attention import LayerShape
 from inferdyno.serve.batch import ROWS, SPANS, Batch, Span
@@ -32,7 +42,7 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 # The interpreter runs programs one by one, so it gets a card that shares keys out among few.
 CARD = Card.current() if ON_GPU else Card(processors=24, shared_bytes=232_448)
 # NumPy has no bfloat16.
-HALF = torch.bfloat16 if ON_GPU else torch.float16
+HALF = torch.bfloat16 if ON_GPU and torch.cuda.get_device_capability() >= (8, 0) else torch.float16
 needs_a_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
 SHAPES = {
@@ -56,6 +66,9 @@ SHORT, LONG = (
 )
 @pytest.mark.parametrize("name", SHAPES)
 def test_the_kernel_against_float64(name, dtype, stored, tolerance, monkeypatch):
+    skip_unless_it_has(stored, DEVICE)
+    if SHAPES[name].is_wide and dtype == torch.float32 and CARD.shared_bytes < 100_000:
+        pytest.skip("the engine refuses that on this GPU")
     # On wide heads, the last two spans go as two products, and the last in several pieces.
     monkeypatch.setattr(paged, "_WIDE_TOKENS", 40)
     monkeypatch.setattr(wide, "SCORES_AT_ONCE", 2**16)
@@ -87,6 +100,7 @@ def test_the_kernel_against_float64(name, dtype, stored, tolerance, monkeypatch)
 @pytest.mark.parametrize("stored", [HALF, FP8, torch.int8], ids=str)
 @pytest.mark.parametrize(("height", "size"), [(7, 96), (5, 4500)])
 def test_one_rows_product_against_float64(height, size, stored):
+    skip_unless_it_has(stored, DEVICE)
     torch.manual_seed(0)
     weights = (torch.randn(height, size) * 20).to(stored)
     row, scales = torch.randn(1, size).to(HALF), None if stored == HALF else torch.rand(height)
@@ -143,13 +157,21 @@ def test_graphs_and_the_kernel_give_transformers_answers(tiny_model, family):
     assert None in replayed and 4 in [len(outcome[1]) for outcome in replayed if outcome]
 
 
-@pytest.mark.parametrize(("family", "quantization"), [("llama", "fp8"), ("gemma4-shared", None)])
+def test_heads_that_no_tile_holds_are_refused():
+    with pytest.raises(InputError, match="heads of 512"):
+        paged.tiling_for(SHAPES["Gemma 4, global"], 4, True, Card(40, 65_536), False)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "longest"),
+    [("llama", {"quantization": "fp8", "context": 256}, 250), ("gemma4-shared", {}, 300)],
+)
 def test_layers_compile_whole_and_no_request_compiles_again(
-    tiny_model, family, quantization, monkeypatch
+    tiny_model, family, settings, longest, monkeypatch
 ):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)  # As on a GPU.
-    folder, prompts = tiny_model(family), [prompt_of(n) for n in (1, 9, 300)]
-    settings = {"quantization": quantization, "max_batched_tokens": 280}
+    folder, prompts = tiny_model(family), [prompt_of(n) for n in (1, 9, longest)]
+    settings = settings | {"max_batched_tokens": 280}
     expected = generate(engine_for(folder, **settings), prompts, 3)
     engine = engine_for(folder, **settings)
     torch._dynamo.reset()
@@ -163,6 +185,7 @@ def test_layers_compile_whole_and_no_request_compiles_again(
 @needs_a_gpu
 @pytest.mark.parametrize("quantization", [None, "fp8", "int8", "int4"])
 def test_a_gpu_in_bfloat16_stays_near_the_cpu(tiny_model, quantization):
+    skip_unless_it_has(quantization, DEVICE)
     folder, prompt = tiny_model("qwen3"), prompt_of(40)
     on_cpu = logprobs_after(engine_for(folder, quantization=quantization), prompt)
     on_gpu = engine_for(folder, eager=False, device="cuda", quantization=quantization)

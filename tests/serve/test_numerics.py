@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from tiny import (
     logprobs_after,
     prompt_of,
     reference_model,
+    skip_unless_it_has,
     submit,
 )
 from transformers import AutoModelForCausalLM
@@ -23,7 +25,7 @@ from transformers import AutoModelForCausalLM
 from inferdyno import InputError
 from inferdyno.serve.attention import survey_layers
 from inferdyno.serve.linear import product_for
-from inferdyno.serve.loading import Model, read_config
+from inferdyno.serve.loading import Model, load_model, read_config
 from inferdyno.serve.options import resolve
 from inferdyno.serve.sampler import sample
 from inferdyno.serve.sequence import Sampling
@@ -39,6 +41,7 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
     ("kind", "error"), [(None, 1e-6), ("int8", 0.012), ("fp8", 0.05), ("int4", 0.1)]
 )
 def test_a_product_errs_by_what_its_bits_allow(kind, error, rows, device):
+    skip_unless_it_has(kind, device)
     torch.manual_seed(0)
     # Rows and outputs of very different sizes, which one scale for all would flatten.
     weight = torch.randn(64, 128) * torch.logspace(-3, 1, 64)[:, None]
@@ -109,6 +112,12 @@ def test_a_seed_gives_the_same_answer_whatever_shares_the_step(tiny_model):
     engine = engine_for(folder, speculation=Speculation(ngram=3))
     both = finish(engine, [submit(engine, prompt, 100, sampling=each) for each in (second, first)])
     assert both[1] == alone != both[0] and engine.scheduler.counters.drafted_tokens
+
+
+def test_gemma_is_not_left_to_float16_by_default(tiny_model):
+    folder, options = tiny_model("gemma3"), resolve(Settings(device="cpu"))
+    with pytest.raises(InputError, match="overflow float16"):
+        load_model(folder, read_config(folder), replace(options, dtype=torch.float16))
 
 
 def test_gemma_4_12b_gets_the_cache_that_its_windows_need(public_data):

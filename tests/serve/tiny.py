@@ -4,6 +4,7 @@ import random
 from array import array
 from functools import cache
 
+import pytest
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -128,3 +129,9 @@ def cache_of(shape, entries, table):
     cache.shapes, cache.entries, cache.tables = [shape], [entries], {shape.window: table}
     cache.context = table.shape[1] * PAGE
     return cache
+
+
+def skip_unless_it_has(kind, device):
+    needed = {"fp8": (8, 9), torch.float8_e4m3fn: (8, 9), "int4": (8, 0)}.get(kind, (0, 0))
+    if device == "cuda" and torch.cuda.get_device_capability() < needed:
+        pytest.skip(f"this GPU has no {kind}")

@@ -66,6 +66,7 @@ def survey_layers(model: Model, device: torch.device) -> list[LayerShape]:
 def take_over_attention(model: Model, entries: list[Tensor]) -> None:
     """The decoder then needs `slots`: for each window, the place of each token in `entries`."""
     for layer, own in zip(model.decoder.layers, entries, strict=True):
+        torch._dynamo.mark_static(own)
         layer.self_attn.entries = own
     _use(model, "inferdyno", _attend_through_cache)
 

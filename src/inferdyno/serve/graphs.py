@@ -35,12 +35,14 @@ def compile_layers(runner: Runner, backend: str = "inductor") -> None:
 
 def warm_up(runner: Runner) -> None:
     """Every path that a request can take, so that none waits for a compiler."""
-    longest = min(runner.options.max_batched_tokens, runner.cache.context)
-    lengths = (1, 8, 16, 2, 64, SMALL_STEP_TOKENS, longest, SMALL_STEP_TOKENS + 1)
-    for length in (each for each in lengths if each <= runner.options.max_batched_tokens):
+    most = runner.options.max_batched_tokens
+    longest = min(most, runner.cache.context)
+    largest = min(most, longest * runner.options.max_sequences)
+    lengths = (1, 8, 16, 2, 64, SMALL_STEP_TOKENS, largest, SMALL_STEP_TOKENS + 1)
+    for length in (each for each in lengths if each <= most):
         # Each sequence gets a row of logits, and there is not the memory for thousands.
         runner.compute([_padding(1)] * min(length, SMALL_STEP_TOKENS))
-        runner.compute([_padding(min(length, longest))])
+        runner.compute([_padding(min(longest, length - n)) for n in range(0, length, longest)])
 
 
 class Graphs:

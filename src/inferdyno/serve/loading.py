@@ -57,6 +57,9 @@ def read_config(source: str) -> Any:
 
 def load_model(source: str, config: Any, options: Options) -> Model:
     text = config.get_text_config()
+    by_default = options.dtype == torch.float16 and not options.settings.dtype
+    if by_default and text.model_type.startswith("gemma"):
+        raise InputError("this GPU has no bfloat16, and Gemma can overflow float16; set --dtype")
     if options.settings.random_weights:
         torch.manual_seed(0)
         with options.device:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
+from inferdyno.errors import InputError
 from inferdyno.serve import kernels
 from inferdyno.serve.attention import LayerShape
 from inferdyno.serve.batch import SPANS, Batch, Span
@@ -51,6 +52,8 @@ def tiling_for(
             rows //= 2
         else:
             keys //= 2
+    if (rows + 2 * keys) * width * itemsize > card.shared_bytes:
+        raise InputError(f"--dtype: heads of {shape.head_size} are too large for this GPU in it")
     # Keys are converted in registers, which the widest heads' sums would nearly fill.
     if converted and shape.is_wide and rows * width >= _MOST_SUMS:
         rows = max(fewest_rows, rows // 2)
