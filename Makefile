@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# aiperf does not run on 3.14.
+AIPERF_PYTHON ?= python3.13
 BIN := .venv/bin
 PEERS := .tools/peers
 ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama kubernetes
@@ -73,5 +75,5 @@ $(PEERS)/vllm-rs: | $(BIN)/pip
 	rm -r $(PEERS)/wheel
 
 $(PEERS)/aiperf/bin/aiperf:
-	$(PYTHON) -m venv $(PEERS)/aiperf
+	$(AIPERF_PYTHON) -m venv $(PEERS)/aiperf
 	$(PEERS)/aiperf/bin/pip install --quiet aiperf==0.13.0

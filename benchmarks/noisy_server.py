@@ -58,7 +58,7 @@ class NoisyServer:
                 self.active -= 1
                 if not self.active:
                     self.busy_s += self.loop.time() - self.busy_since
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             writer.close()
 
     async def answer(self, body, writer):

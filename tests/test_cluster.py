@@ -110,7 +110,7 @@ def is_within(part, whole):
             key == "resources" or is_within(value, whole.get(key)) for key, value in part.items()
         )
     if isinstance(part, list):
-        return len(part) == len(whole) and all(map(is_within, part, whole))
+        return len(part) == len(whole) and all(map(is_within, part, whole, strict=True))
     return part == whole
 
 
@@ -143,6 +143,12 @@ def test_a_rayservice_that_cannot_deploy_says_why(site, cluster, public_data, mo
 def test_an_engine_that_fails_is_explained_and_removed(site, changes, told):
     report = inferdyno.run(site.study(**changes), "run")
     assert (told in report.deployments[0].error, site.objects()) == (True, [])
+
+
+def test_a_load_pod_with_too_old_a_python_is_refused(site, monkeypatch):
+    monkeypatch.setattr("inferdyno.targets.cluster.outpost._OLDEST_PYTHON", (4, 0))
+    error = inferdyno.run(site.study(), "run").deployments[0].error
+    assert ("and the load needs 4.0" in error, site.objects()) == (True, [])
 
 
 def test_a_known_key_is_masked_in_the_manifests_the_target_and_a_refusal(site, monkeypatch):

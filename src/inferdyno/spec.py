@@ -84,7 +84,7 @@ class Load(Pacing, frozen=True, kw_only=True):
         level += f" cap {self.max_concurrency}" if self.max_concurrency else ""
         return level + (" ramp" if self.ramp else "")
 
-    def without_level(self) -> "Load":
+    def without_level(self) -> Load:
         """What stays the same along a sweep: not the level, nor how long it ran."""
         kind = "speed" if self.speed else "rate" if self.rate else "concurrency"
         lengths = ("requests", "duration", "waves", "warmup")
@@ -134,7 +134,7 @@ class Shape(Spec, frozen=True, kw_only=True):
     turns: Annotated[int, Meta(ge=1, le=1000)] = 1
     turn_tokens: Length = 32
     think_time: Duration | None = None
-    mix: tuple["Shape", ...] = ()
+    mix: tuple[Shape, ...] = ()
     # Of a part of a mix.
     weight: Factor = 1.0
 

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import NormalDist
-from typing import Any, Literal, TypeVar, final
+from typing import Any, Literal, final
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
-Number = TypeVar("Number", float, Values)
 
 _SMALL_SAMPLE_T = (12.706, 4.303, 3.182)
 # Without an interval, a smaller difference than this counts as noise.
@@ -48,10 +47,10 @@ class Estimate(msgspec.Struct, frozen=True):
     degrees_of_freedom: int = 0
     interval: tuple[float, float] | None = None
 
-    def with_value(self, value: float) -> "Estimate":
+    def with_value(self, value: float) -> Estimate:
         return estimate(value, self.relative_error, self.degrees_of_freedom)
 
-    def inverse(self) -> "Estimate":
+    def inverse(self) -> Estimate:
         return self.with_value(1 / self.value)
 
 
@@ -81,7 +80,7 @@ def quotient(amount: float | None, divisor: float | None) -> float | None:
     return amount / divisor if divisor and amount is not None else None
 
 
-def lot_of(number: Number) -> Number:
+def lot_of[Number: (float, Values)](number: Number) -> Number:
     """A fixed draw from [0, 1) for each whole number, even over any run or stride of them."""
     return number * _GOLDEN_SECTION % 1
 

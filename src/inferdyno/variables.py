@@ -26,7 +26,7 @@ def saved_hub_token(env: Mapping[str, str]) -> list[str]:
     path = env.get("HF_TOKEN_PATH") or Path(env.get("HF_HOME", cache / "huggingface"), "token")
     try:
         return Path(path).expanduser().read_text().split()
-    except (OSError, ValueError, RuntimeError):
+    except OSError, ValueError, RuntimeError:
         return []
 
 

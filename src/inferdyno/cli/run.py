@@ -24,7 +24,7 @@ def run(
         at_work: set[str] = set()
         with progress_display() as display:
 
-            def on_progress(status: "inferdyno.Status") -> None:
+            def on_progress(status: inferdyno.Status) -> None:
                 at_work.add(status.deployment)
                 display(status)
 

@@ -56,7 +56,7 @@ def exit_on_error(as_json: bool, when_interrupted: str = "interrupted") -> Itera
         _fail(f"{error.filename or 'a write failed'}: {error.strerror or error}", FAILED, as_json)
 
 
-def show(report: "Report", as_json: bool) -> None:
+def show(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return

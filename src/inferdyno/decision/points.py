@@ -67,7 +67,7 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
         return rate.with_value(1e6 / usd) if rate and usd else None
 
     @property
-    def key(self) -> "TestKey":
+    def key(self) -> TestKey:
         """Two searches are the same test, whichever levels each came to try."""
         level = None if self.load.search else self.load.level
         return self.scenario, self.load.without_level(), level

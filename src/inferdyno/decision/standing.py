@@ -153,6 +153,7 @@ def _stand(points: list[Point], tariff: Tariff | None, cost: Cost) -> Standing |
         bills: list[Any] = [getattr(each, figure, None) for each in fleets]
         return geometric_mean(list(map(Estimate, bills))).value if bills and all(bills) else None
 
+    headroom = math.prod(map(_headroom, scenarios.values(), best, strict=True))
     return Standing(
         deployment=points[0].deployment,
         output_tokens_per_s=throughput,
@@ -164,7 +165,7 @@ def _stand(points: list[Point], tariff: Tariff | None, cost: Cost) -> Standing |
         tpot_ms=overall("tpot_ms"),
         e2e_ms=overall("e2e_ms"),
         best_cells=[point.test for point in best],
-        search_headroom=math.prod(map(_headroom, scenarios.values(), best)) ** (1 / len(best)),
+        search_headroom=headroom ** (1 / len(best)),
     )
 
 

@@ -29,7 +29,7 @@ def list_models(pages: Pages, redact: Redactor, timeout_s: float) -> list[ModelC
         raise DeploymentError(f"{where} gave HTTP {page.status} ({cause}); {remedy}")
     try:
         listed = msgspec.json.decode(page.content, type=_Models).data
-    except (ValueError, RecursionError, msgspec.MsgspecError):
+    except ValueError, RecursionError, msgspec.MsgspecError:
         listed = []
     if not (cards := [card for card in listed if isinstance(card.get("id"), str)]):
         raise DeploymentError(f"{where} lists no model; name one (--model)")

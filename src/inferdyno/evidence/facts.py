@@ -44,7 +44,7 @@ def _on_pages(engine: Engine, pages: Pages) -> Iterator[tuple[str, object]]:
     for path, places in engine.page_facts.items():
         try:
             page = json.loads(pages.content(path, _PAGE_TIMEOUT_S) or b"")
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         for name, place in places.items():
             value: Any = page

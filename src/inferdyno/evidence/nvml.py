@@ -113,7 +113,7 @@ def _call(function: str, *arguments: object) -> Any:
     try:
         return getattr(library, function)(*arguments)
     # The second is for a driver that is older than pynvml. Under WSL, some give garbled text.
-    except (library.NVMLError, library.NVMLLibraryMismatchError, UnicodeDecodeError):
+    except library.NVMLError, library.NVMLLibraryMismatchError, UnicodeDecodeError:
         return None
 
 

@@ -28,7 +28,7 @@ class PrometheusPage:
     path: str = "metrics"
 
     @classmethod
-    def at(cls, url: str) -> "PrometheusPage":
+    def at(cls, url: str) -> PrometheusPage:
         """With or without /metrics. It gets none of a deployment's keys or headers."""
         pages = Pages(route_to(url))
         return cls(pages, "" if urlsplit(pages.url_of("")).path else "metrics")

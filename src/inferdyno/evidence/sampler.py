@@ -37,7 +37,7 @@ class Sampler:
         for thread in self._threads:
             thread.start()
 
-    def __enter__(self) -> "Sampler":
+    def __enter__(self) -> Sampler:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:

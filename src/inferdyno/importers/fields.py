@@ -31,10 +31,10 @@ class Fields:
     def has(self, path: str) -> bool:
         return self.raw(path) is not None
 
-    def within(self, *paths: str) -> "Fields":
+    def within(self, *paths: str) -> Fields:
         return Fields(self.row._replace(value=self.raw(*paths)))
 
-    def each(self, *paths: str) -> list["Fields"]:
+    def each(self, *paths: str) -> list[Fields]:
         items = self.raw(*paths)
         return [
             Fields(self.row._replace(value=v)) for v in (items if isinstance(items, list) else ())
@@ -51,7 +51,7 @@ class Fields:
             return None
         try:
             number = float(value)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             number = -1
         if number < 0 or _LARGEST < number < math.inf:
             raise self.row.error(f"{paths[0]} must be a number from 0 up, not '{str(value)[:40]}'")
@@ -64,7 +64,7 @@ class Fields:
     def numbers(self, path: str) -> Values:
         try:
             numbers = np.array(self.raw(path) or (), np.float64).reshape(-1)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             raise self.row.error(f"{path} must be a list of numbers") from None
         if (abs(numbers) > _LARGEST).any():
             raise self.row.error(f"{path} holds a number that is out of range")

@@ -98,7 +98,7 @@ def decode_chunk(data: bytes) -> Chunk:
     """Raises ValueError if `data` is no such object."""
     try:
         return _decode_strictly(data)
-    except (ValueError, RecursionError, msgspec.MsgspecError):
+    except ValueError, RecursionError, msgspec.MsgspecError:
         pass
     try:
         # Python servers write -Infinity for a log-probability, which strict JSON forbids.

@@ -22,4 +22,4 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     # Gives the user's own words as JSON, which an error message must not repeat.
     private: Callable[[], bytes] | None = None
     # Builds the conversation's next turn from this one's sample and answer.
-    follow_up: "Callable[[Sample, str], Request] | None" = None
+    follow_up: Callable[[Sample, str], Request] | None = None

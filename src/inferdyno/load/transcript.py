@@ -54,7 +54,7 @@ class TranscribedReply(Reply):
         self._add_to_call("function_call", delta.function_call)
         try:
             entries = _logprob_entries(choice.logprobs)
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except LookupError, TypeError, ValueError, AttributeError:
             return  # They are an aid, and the text is compared without them.
         for token, logprob, alternatives in entries:
             self._said.tokens.append(token)
@@ -86,7 +86,7 @@ class TranscribedReply(Reply):
         # The tokens would spell out a key that was masked in the text.
         sample.said = said = self._said if enough and masked == written else Transcript()
         said.content, said.reasoning = content, reasoning
-        said.tool_calls = list(map(ToolCall, calls[::2], calls[1::2]))
+        said.tool_calls = list(map(ToolCall, calls[::2], calls[1::2], strict=True))
         return sample
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -29,8 +28,6 @@ from inferdyno.workloads.series import Series
 _TICK_S = 0.1
 _PINGS = 8
 _READS_A_REQUEST_COSTS = 8
-
-_Expected = TypeVar("_Expected", Pong, Ready, Done)
 
 
 @dataclass(frozen=True)
@@ -141,14 +138,14 @@ class Crew:
     def _tell(self, rank: int, message: messages.ToWorker) -> None:
         self._links[rank].send(messages.encode(message))
 
-    def _gather(
+    def _gather[Expected: (Pong, Ready, Done)](
         self,
-        kind: type[_Expected],
+        kind: type[Expected],
         count: int,
         on_samples: Callable[[Samples], None],
         on_tick: Callable[[], None],
-    ) -> list[_Expected]:
-        gathered: list[_Expected] = []
+    ) -> list[Expected]:
+        gathered: list[Expected] = []
         ticked_us = monotonic_us()
         while len(gathered) < count:
             with suppress(queue.Empty):

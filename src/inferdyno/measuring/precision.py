@@ -31,7 +31,7 @@ class Scatter:
 
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)
 
-    def including(self, samples: Columns, wave: int) -> "Scatter":
+    def including(self, samples: Columns, wave: int) -> Scatter:
         sums, waves = dict(self.sums), len(samples) // wave
         for name, estimate in estimate_figures(samples, wave).items():
             if estimate.relative_error is not None:

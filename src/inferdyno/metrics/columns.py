@@ -133,7 +133,7 @@ def end_to_end(repeats: list[Columns]) -> Columns:
     return Columns(**joined, gaps_us=gaps, repeat=repeat, tally=tally)
 
 
-def _floats(values: tuple[Any, ...]) -> "array[float]":
+def _floats(values: tuple[Any, ...]) -> array[float]:
     # Most fields are the same in every sample, and comparing is quicker than converting.
     if (first := values[0]) is values[-1] and values.count(first) == len(values):
         return array("d", [np.nan if first is None else first]) * len(values)

@@ -69,7 +69,7 @@ def plain(text: str) -> str:
 def strict_json(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError, msgspec.MsgspecError):
+    except ValueError, RecursionError, msgspec.MsgspecError:
         return NO_JSON
 
 
@@ -85,7 +85,7 @@ def json_in(text: str) -> Any:
         try:
             end = _decode_prefix(text, bracket.start())[1]
             longest = max(longest, text[bracket.start() : end], key=len)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             # A part of broken JSON is not its value.
             if _OPENS_JSON.match(text, bracket.start()):
                 return NO_JSON
@@ -98,5 +98,5 @@ def same_json(first: Any, second: Any) -> bool:
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(same_json(first[k], second[k]) for k in first)
     if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(same_json, first, second))
+        return len(first) == len(second) and all(map(same_json, first, second, strict=True))
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)

@@ -64,7 +64,7 @@ class _Window:
                 if at_edge and self._read_more():
                     continue
                 raise self._explain(error) from None
-            except (RecursionError, ValueError):
+            except RecursionError, ValueError:
                 raise InputError(
                     f"{self._path}:{self.line}: nested or long beyond reason"
                 ) from None

@@ -37,7 +37,7 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
-    def find(self, keys: Keys) -> "Node | None":
+    def find(self, keys: Keys) -> Node | None:
         if not keys:
             return self
         child = None
@@ -145,7 +145,7 @@ class _Builder:
         try:
             typed = node.tag in _TYPED_TAGS
             value = self._loader.construct_object(node) if typed else node.value
-        except (ValueError, KeyError, IndexError):
+        except ValueError, KeyError, IndexError:
             value = node.value
         return Node(value, line, node.value)
 

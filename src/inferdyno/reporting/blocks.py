@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal
 
 from inferdyno.reporting.text import UNDEFINED
 
 Tone = Literal["", "good", "bad", "faint"]
-Item = TypeVar("Item")
 # In a heading, between the name that several columns share and each one's own.
 WITHIN = "|"
 
@@ -82,7 +81,7 @@ class Charts:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: list["Block"]
+    blocks: list[Block]
     # A page shows only its title until it is opened.
     folded: bool = False
     tone: Tone = ""
@@ -92,7 +91,7 @@ class Section:
 Block = Lines | Table | Facts | Cards | Charts | Section
 
 
-def tabulate(
+def tabulate[Item](
     title: str,
     items: Sequence[Item],
     columns: Mapping[str, Callable[[Item], str | None]],

@@ -13,7 +13,7 @@ class Card:
     shared_bytes: int
 
     @classmethod
-    def current(cls) -> "Card":
+    def current(cls) -> Card:
         told: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
         return cls(told.multi_processor_count, told.shared_memory_per_block_optin)
 

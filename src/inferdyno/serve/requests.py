@@ -1,7 +1,7 @@
 """OpenAI's requests, as far as the engine honours them."""
 
 import secrets
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -101,9 +101,6 @@ class Chat(Generation, kw_only=True):
         ]
 
 
-Asked = TypeVar("Asked", Chat, Completion)
-
-
 def read_fields(body: bytes) -> dict[str, Any]:
     """A null is as good as leaving the field out."""
     try:
@@ -124,7 +121,7 @@ def _without_empty(message: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in message.items() if value not in (None, [])}
 
 
-def read_request(fields: dict[str, Any], kind: type[Asked]) -> Asked:
+def read_request[Asked: (Chat, Completion)](fields: dict[str, Any], kind: type[Asked]) -> Asked:
     for name, value in fields.items():
         if name not in kind.__struct_fields__ and value not in _HARMLESS_AT.get(name, ()):
             raise InputError(f"this engine does not honour `{name}`")

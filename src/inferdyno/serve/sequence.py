@@ -31,7 +31,7 @@ class Token:
 @dataclass(eq=False)
 class Sequence:
     # The prompt, and then the answer so far.
-    tokens: "array[int]"
+    tokens: array[int]
     max_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
     end_tokens: frozenset[int] = frozenset()

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -22,7 +21,6 @@ _BLOCK_BYTES = 2**18
 _decode_with_raw_gaps = msgspec.json.Decoder(_SampleWithRawGaps).decode_lines
 _decode_samples = msgspec.json.Decoder(Sample).decode_lines
 _decode_readings = msgspec.json.Decoder(Reading).decode_lines
-_Line = TypeVar("_Line")
 
 
 class AppendedFile:
@@ -44,7 +42,7 @@ class AppendedFile:
                 self._lines += lines.count(b"\n", 0, written)
                 lines = lines[written:]
 
-    def __enter__(self) -> "AppendedFile":
+    def __enter__(self) -> AppendedFile:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -94,13 +92,13 @@ def read_readings(folder: Path, stored: StoredFile | None) -> list[Reading]:
     return [] if stored is None else _read_all(folder, stored, _decode_readings, "reading")
 
 
-def read_records(folder: Path, stored: StoredFile, kind: type[_Line]) -> list[_Line]:
+def read_records[Line](folder: Path, stored: StoredFile, kind: type[Line]) -> list[Line]:
     return _read_all(folder, stored, msgspec.json.Decoder(kind).decode_lines, kind.__name__.lower())
 
 
-def _read_all(
-    folder: Path, stored: StoredFile, decode: Callable[[bytes], list[_Line]], what: str
-) -> list[_Line]:
+def _read_all[Line](
+    folder: Path, stored: StoredFile, decode: Callable[[bytes], list[Line]], what: str
+) -> list[Line]:
     try:
         return [each for block in read_blocks(folder, stored) for each in decode(block)]
     except (ValueError, msgspec.MsgspecError) as error:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -34,7 +33,6 @@ from inferdyno.targets.protocol import Order, Process, Running, Workshop
 from inferdyno.targets.weights import WeightsShelf
 
 _POLL_S = 0.05
-_Answer = TypeVar("_Answer")
 
 
 @dataclass
@@ -128,7 +126,7 @@ class Launcher:
         check_alive = running.process.check_alive
         return Served(engine, endpoint, dialects, witness, check_alive, running.workplace)
 
-    def _wait_for(self, ask: Callable[[], _Answer | None], process: Process) -> _Answer:
+    def _wait_for[Answer](self, ask: Callable[[], Answer | None], process: Process) -> Answer:
         """It asks in a thread, so that a death or a deadline is noticed during a slow reply."""
         while True:
             asking = self._background.submit(ask)

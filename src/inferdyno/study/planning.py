@@ -53,7 +53,7 @@ def plan(
     max_sequences: int | str | None = None,
     max_batched_tokens: int | str | None = None,
     prices: str | Path | None = None,
-    calibrate: "Paths | None" = None,
+    calibrate: Paths | None = None,
     write_study: str | Path | None = None,
 ) -> Prediction | Shortlist:
     """Predict for one kind of accelerator or, with none named, rank the catalogue.

@@ -51,7 +51,7 @@ class Tracker:
         self._cell_s: dict[Cell, float] = {}
         self._seconds_a_unit: float | None = None
 
-    def begin_deployment(self, name: str) -> "Lane":
+    def begin_deployment(self, name: str) -> Lane:
         with self._lock:
             self._lanes[name] = Lane(name, self)
             return self._lanes[name]
@@ -73,7 +73,7 @@ class Tracker:
         if cell.load.concurrency and cell.load.requests:
             self._seconds_a_unit = seconds / _work(cell)
 
-    def show(self, lane: "Lane", notice: str | None) -> None:
+    def show(self, lane: Lane, notice: str | None) -> None:
         if self._on_progress is None:
             return
         with self._lock:

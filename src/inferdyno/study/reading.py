@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -38,8 +37,6 @@ from inferdyno.workloads.generators import GENERATORS
 
 _MOST_PROBLEMS_SHOWN = 20
 _FILE_SUFFIXES = (".gguf", ".litertlm", ".json", ".jsonl", ".csv", ".tsv", ".txt")
-AnyShape = TypeVar("AnyShape", bound=Shape)
-AnySpec = TypeVar("AnySpec", Suite, Task)
 
 Locate = Callable[[Keys, int | None], str]
 
@@ -155,7 +152,7 @@ def _read_task_file(path: Path) -> Task:
     return _converted(path, read_yaml(path), Task)
 
 
-def _converted(path: Path, root: Node, kind: type[AnySpec]) -> AnySpec:
+def _converted[AnySpec: (Suite, Task)](path: Path, root: Node, kind: type[AnySpec]) -> AnySpec:
     converter = Converter()
     converted: AnySpec = converter.convert(root, kind)
     if converter.problems:
@@ -163,7 +160,7 @@ def _converted(path: Path, root: Node, kind: type[AnySpec]) -> AnySpec:
     return converted
 
 
-def _with_paths(shape: AnyShape, folder: Path) -> AnyShape:
+def _with_paths[AnyShape: Shape](shape: AnyShape, folder: Path) -> AnyShape:
     if isinstance(shape, Workload):
         groups = {name: _with_paths(each, folder) for name, each in shape.groups.items() if each}
         shape = replace(shape, groups=groups)

@@ -7,7 +7,6 @@ Each FD listens in the machine's own network. Connections to it are passed on to
 inside, so that an address means the same on both sides. Measured requests are sent from inside.
 """
 
-import ctypes
 import fcntl
 import os
 import socket
@@ -17,17 +16,16 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-_NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 
 
 def hold(listeners: list[socket.socket]) -> None:
     user, group = os.geteuid(), os.getegid()
     try:
-        _system_call("unshare", _NEW_NETWORK)
+        os.unshare(os.CLONE_NEWNET)
     except PermissionError:
         # Any user may make one inside a user namespace, where the system allows those.
-        _system_call("unshare", _NEW_USER | _NEW_NETWORK)
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
@@ -44,14 +42,8 @@ def enter(holder: str, command: list[str]) -> None:
         theirs = Path(f"/proc/{holder}/ns/{kind}")
         if not theirs.samefile(f"/proc/self/ns/{kind}"):
             with theirs.open() as handle:
-                _system_call("setns", handle.fileno(), 0)
+                os.setns(handle)
     os.execv(command[0], command)
-
-
-def _system_call(name: str, *arguments: int) -> None:
-    # Python has these two itself only from 3.12.
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def _accept(listener: socket.socket) -> None:

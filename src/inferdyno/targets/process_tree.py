@@ -72,7 +72,7 @@ def stop_leftovers(folder: Path, token: str = "*") -> None:
     for path in list(folder.glob(f".running-{token}.json")):
         try:
             marker = msgspec.json.decode(path.read_bytes(), type=Marker)
-        except (msgspec.MsgspecError, FileNotFoundError):
+        except msgspec.MsgspecError, FileNotFoundError:
             continue
         if marker.folder_inode != folder.stat().st_ino:
             continue

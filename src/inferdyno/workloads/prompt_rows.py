@@ -156,7 +156,7 @@ def _from_cell(row: Row, cell: str) -> Any:
     for reading in (cell, cell.lower().replace(",", ".")):
         try:
             return json.loads(reading)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
     if cell.startswith(("[", "{")):
         raise row.error("a cell that opens with a bracket must hold valid JSON")

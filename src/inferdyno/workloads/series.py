@@ -47,7 +47,7 @@ class Prompt(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     turn: int = 0
     later_turns: list[list[Message]] = []
 
-    def after_reply(self, reply: str, input_tokens: int, output_tokens: int) -> "Prompt":
+    def after_reply(self, reply: str, input_tokens: int, output_tokens: int) -> Prompt:
         """The next turn, given the reply to this one and the server's counts for it."""
         added, *later = self.later_turns
         return msgspec.structs.replace(
@@ -78,13 +78,13 @@ class Series(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     # For a worker on another machine: where the files were copied to.
     files_under: str = ""
 
-    def afresh(self) -> "Series":
+    def afresh(self) -> Series:
         """Other text and other nonces, so that nothing here has been seen before."""
         return msgspec.structs.replace(self, seed=-1 - self.seed, salt=secrets.randbelow(_NONCES))
 
     def open(self) -> Callable[[int], Prompt]:
         parts = parts_of(self.shape)
-        sources = map(self._source, parts, self.rulers, self.file_rows or repeat(0))
+        sources = map(self._source, parts, self.rulers, self.file_rows or repeat(0), strict=False)
         # A long generated prompt is slow to write, and is often sent again and again.
         drafters = [
             lru_cache(16)(source.draft) if part.distinct_prompts or self.cycle else source.draft

@@ -37,7 +37,7 @@ def _count(path: Path, turns: int, _: _State) -> int:
         count += 1
         try:
             msgspec.json.encode(draft)
-        except (UnicodeEncodeError, RecursionError):
+        except UnicodeEncodeError, RecursionError:
             raise row.error("the text holds half a character, or is nested beyond reason") from None
     if not count:
         raise InputError(f"{path}: there is no prompt in it")

@@ -1,7 +1,6 @@
 """A table for each workload, with the mean and percentiles of each figure."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from inferdyno.decision.curves import Curve
 from inferdyno.decision.points import Point
@@ -12,7 +11,6 @@ from inferdyno.reporting.text import dollars, margin, number, successes, value_o
 from inferdyno.results.cells import CellResult
 from inferdyno.stats import Percentiles
 
-Item = TypeVar("Item")
 _STATISTICS = ("mean", "p50", "p90", "p95")
 _FIGURES = {
     "TTFT, ms": ("ttft_ms", _STATISTICS),
@@ -88,7 +86,7 @@ def _by_group(cells: list[CellResult], warm: bool) -> Table:
     )
 
 
-def _statistics(
+def _statistics[Item](
     figure_of: Callable[[Item, str], Percentiles | None], warm: bool
 ) -> dict[str, Callable[[Item], str]]:
     """A warm prompt leaves a token or two to compute, whose prefill speed says nothing."""

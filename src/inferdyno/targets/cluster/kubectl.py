@@ -31,7 +31,7 @@ class Receipt(msgspec.Struct, frozen=True):
     uid: str
 
     @classmethod
-    def of(cls, kind: str, found: Object) -> "Receipt":
+    def of(cls, kind: str, found: Object) -> Receipt:
         return cls(kind, found["metadata"]["name"], found["metadata"]["uid"])
 
 

@@ -71,7 +71,7 @@ class Cluster(Target):
             return
         try:
             yield from pods.hazards(order, container, self.manifests(order))
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             yield "target.patch", "`metadata` and its `labels` must be keys and values"
 
     def lacks(self, order: Order) -> Iterator[Objection]:

@@ -17,6 +17,7 @@ _UNPACK = (
     "import sys, tarfile, tempfile; root = tempfile.mkdtemp(prefix='inferdyno-'); "
     "tarfile.open(fileobj=sys.stdin.buffer, mode='r|gz').extractall(root); print(root)"
 )
+_OLDEST_PYTHON = (3, 14)
 _TIMEOUT_S = 900
 
 
@@ -39,12 +40,20 @@ def furnish(inside: list[str], order: Order, scratch: Path) -> tuple[Workplace, 
     ]
     if not loads_there:
         return Workplace(), far_end
+    _check_python(inside)
     _install(inside, root, _LIBRARIES + _FOR_A_TOKENIZER * bool(order.deployment.tokenizer))
     entry = (*inside, "env", f"PYTHONPATH={root}", "OPENBLAS_NUM_THREADS=1")
     place = Workplace(
         entry=entry, python="python3", files_under=f"{root}/files", cores=pods.workers_of(order)
     )
     return place, far_end
+
+
+def _check_python(inside: list[str]) -> None:
+    told = output_of([*inside, "python3", "-c", "import sys; print(*sys.version_info[:2])"])
+    if (found := tuple(map(int, told.split()))) < _OLDEST_PYTHON:
+        has, needs = (".".join(map(str, each)) for each in (found, _OLDEST_PYTHON))
+        raise DeploymentError(f"target.client_image has Python {has}, and the load needs {needs}")
 
 
 def _install(inside: list[str], root: str, libraries: tuple[str, ...]) -> None:
