@@ -54,6 +54,16 @@ def test_a_worse_tail_is_a_regression_where_it_has_a_target():
     assert (found["ttft_mean"], found["ttft_p95"]) == ("unchanged", "regression")
 
 
+def test_a_percentile_of_too_few_requests_is_no_regression():
+    for name, jitter_ms in (("old", 0), ("new", 90)):
+        write_run(
+            name, {"d": deployment({1: 100}, jitter_ms=jitter_ms, waves=200)}, {"ttft_p99": 0.15}
+        )
+    assert verdicts(inferdyno.compare("old", "new"))["ttft_p99"] == "unsure"
+    done = cli("compare", "old", "new", "--json")
+    assert (done.returncode, strict_json(done.stdout)["ok"]) == (0, True)
+
+
 def test_what_b_did_not_run_is_no_pass():
     write_run("old", {"d": deployment({1: 100, 32: 100})})
     write_run("new", {"d": deployment({1: 100})})

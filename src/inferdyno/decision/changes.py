@@ -1,5 +1,6 @@
 """What changed between two deployments, and what it did to the figures."""
 
+import math
 from collections.abc import Iterable
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from inferdyno.decision.points import Point
 from inferdyno.decision.standing import best_of
 from inferdyno.decision.traits import PARTS_OF_THE_BUILD, Difference, differences, traits_of
+from inferdyno.metrics.summary import too_few_for
 from inferdyno.results.deployments import DeploymentResult
 from inferdyno.stats import PERCENTILES, Estimate, Ratio, ratio
 
@@ -87,8 +89,15 @@ def effects_of(before: Point, after: Point, targets: Iterable[str] = ()) -> list
     for target in targets if same_load else ():
         figures[target] = before.latency_estimate(target), after.latency_estimate(target)
     test = before.test if same_load else f"{before.test}, then {after.load.label}"
+    thin = {name for each in (before, after) if each.ok for name in too_few_for(each.ok)}
+
+    def change(figure: str, a: Estimate, b: Estimate) -> Ratio:
+        """Such a percentile may lie anywhere above the slowest request that was seen."""
+        is_thin = figure.partition("_")[2] in thin
+        return Ratio(b.value / a.value, None, math.inf) if is_thin else ratio(b, a)
+
     return [
-        Effect(test, figure, a.value, b.value, ratio(b, a))
+        Effect(test, figure, a.value, b.value, change(figure, a, b))
         for figure, (a, b) in figures.items()
         if a and b
     ]
