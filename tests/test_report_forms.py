@@ -145,3 +145,9 @@ def test_the_registry_filters_and_sorts_and_names_what_is_damaged(browser):
     tab.get_by_label("frontier only").uncheck()
     tab.get_by_label("Filter").fill("BIG max_sequences=10")
     assert shown() == ["r2/d"]
+
+
+def test_the_terminal_shows_each_figure_that_a_target_judged():
+    slo = {"ttft_p95": 0.5, "e2e_p99": 0.15}
+    shown = cli("report", write_run("run", {"d": deployment({1: 100}, waves=100)}, slo)).stdout
+    assert "200* missed" in " ".join(shown.split()) and "for a p99, which needs 299" in shown

@@ -1,17 +1,19 @@
 """The headline figures of each cell, as the terminal shows them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from inferdyno.reporting.blocks import Table, tabulate
-from inferdyno.reporting.text import UNDEFINED, margin, number, requests_of, successes
+from inferdyno.reporting.text import UNDEFINED, figure_name, margin, number, requests_of, successes
 from inferdyno.results.cells import CellResult
 from inferdyno.spec import Cache, Shape
 from inferdyno.stats import Percentiles, samples_for_percentile
 
-TOO_FEW = f"* too few requests for a p95, which needs {samples_for_percentile('p95')}"
+_ALWAYS_SHOWN = ("ttft_p50", "ttft_p95", "tpot_p50", "e2e_p50")
 
 
 def cell_tables(cells: list[CellResult], named: bool) -> list[Table]:
+    targets = dict.fromkeys(t.target for c in cells for t in c.slo if t.target not in _ALWAYS_SHOWN)
     columns: dict[str, Callable[[CellResult], str | None]] = {
         "deployment": lambda c: c.deployment if named else None,
         "load": _load,
@@ -31,6 +33,7 @@ def cell_tables(cells: list[CellResult], named: bool) -> list[Table]:
         "±": lambda c: margin(c.intervals.get("output_tokens_per_s")),
         "$/M tok": lambda c: number(c.usd_per_million_output_tokens),
         "J a token": lambda c: number(c.joules_per_output_token),
+        **{f"target|{figure_name(name)}": partial(_judged, name) for name in targets},
         "SLO": _slo,
     }
     return [
@@ -67,6 +70,25 @@ def borrows_ttft(result: CellResult) -> bool:
 
 def is_thin_for_p95(requests: int | None) -> bool:
     return requests is not None and requests < samples_for_percentile("p95")
+
+
+def too_few(percentile: str) -> str:
+    return (
+        f"* too few requests for a {percentile}, which needs {samples_for_percentile(percentile)}"
+    )
+
+
+def thin_percentiles(result: CellResult) -> list[str]:
+    """Those that a cell's row marks."""
+    judged = {t.target.partition("_")[2] for t in result.slo if t.target not in _ALWAYS_SHOWN}
+    has_thin_tail = result.ttft_ms and result.ttft_ms.p95 and is_thin_for_p95(result.ttft_requests)
+    return sorted(judged.intersection(result.too_few_for).union(["p95"] * bool(has_thin_tail)))
+
+
+def _judged(target: str, result: CellResult) -> str | None:
+    measured = next((each.measured_ms for each in result.slo if each.target == target), None)
+    is_thin = target.partition("_")[2] in result.too_few_for
+    return None if measured is None else number(measured) + "*" * is_thin
 
 
 def _load(result: CellResult) -> str:

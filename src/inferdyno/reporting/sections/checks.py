@@ -12,7 +12,7 @@ from inferdyno.reporting.blocks import (
     tabulate,
 )
 from inferdyno.reporting.model import Report
-from inferdyno.reporting.sections.cells import TOO_FEW, borrows_ttft, is_thin_for_p95
+from inferdyno.reporting.sections.cells import borrows_ttft, thin_percentiles, too_few
 from inferdyno.reporting.text import count
 from inferdyno.results.cells import CellResult
 
@@ -100,10 +100,7 @@ def _caveats_on(result: CellResult) -> dict[str, str]:
         "itl": itl_requests is not None
         and itl_requests < (result.requests.ok or 0)
         and _ITL_SAMPLED,
-        "*": result.ttft_ms
-        and result.ttft_ms.p95
-        and is_thin_for_p95(result.ttft_requests)
-        and TOO_FEW,
+        **{name: too_few(name) for name in thin_percentiles(result)},
         label: result.queue_growing and f"the queue kept growing at {label}",
         "†": borrows_ttft(result) and "† TTFT and prefill include other cells' requests",
         "shared": result.shared_with and "cells that measure the same thing share samples",

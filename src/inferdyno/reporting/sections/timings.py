@@ -6,7 +6,7 @@ from inferdyno.decision.curves import Curve
 from inferdyno.decision.points import Point
 from inferdyno.reporting.blocks import Block, Section, Table, tabulate, without_empty
 from inferdyno.reporting.model import Report
-from inferdyno.reporting.sections.cells import TOO_FEW, by_workload, is_thin_for_p95, title_of
+from inferdyno.reporting.sections.cells import by_workload, is_thin_for_p95, title_of, too_few
 from inferdyno.reporting.text import dollars, margin, number, successes, value_of
 from inferdyno.results.cells import CellResult
 from inferdyno.stats import Percentiles
@@ -56,7 +56,7 @@ def _pooled(points: list[Point], warm: bool) -> Table:
         tone=lambda p: "bad" if not p.eligible else "" if p.sustained else "faint",
         note=" ".join(
             ["Faint rows miss a target."] * missed
-            + [f"{TOO_FEW}."] * any(is_thin_for_p95(each.ok) for each in points)
+            + [f"{too_few('p95')}."] * any(is_thin_for_p95(each.ok) for each in points)
             + ["! failed a check."] * (not all(each.eligible for each in points))
         ),
     )
