@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +15,9 @@ from servers.paced import Behaviour, PacedServer
 from support import MODEL, TESTS, processes_marked
 
 from inferdyno.evidence import nvml
+
+# A shell starts a background job with it ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
