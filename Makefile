@@ -6,14 +6,21 @@ PEERS := .tools/peers
 ENGINES := vllm vllm-newest ray-serve sglang llama.cpp litert-lm llama-cpp-python ollama kubernetes
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: demo test test-manual test-engines engines lint benchmark benchmark-gpu
+.PHONY: demo test test-core test-manual test-engines engines lint benchmark benchmark-gpu
 
 # Each run measures afresh. To resume one, repeat the command that make prints.
 demo: .venv/.demo
 	$(BIN)/inferdyno run examples/quickstart.yaml --out inferdyno-runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 test: .venv/.dev
+	$(BIN)/python -m compileall -q src  # Hundreds of tests start the command.
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Without the extras, nothing holds tokenizers back.
+test-core:
+	$(PYTHON) -m venv .tools/core
+	.tools/core/bin/pip install --quiet --upgrade -c constraints.txt -e . pytest trustme
+	.tools/core/bin/pytest tests/test_streams.py tests/test_generators.py
 
 test-manual: .venv/.dev
 	$(BIN)/pytest tests/manual

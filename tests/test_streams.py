@@ -171,12 +171,23 @@ def test_only_reasoning_has_a_ttft_and_no_first_answer():
 
 
 def test_an_estimate_is_never_the_length_asked_for_and_has_no_start_token(tmp_path):
-    from tokenizers import Tokenizer, models, pre_tokenizers, processors
-
-    tokenizer = Tokenizer(models.WordLevel({"<s>": 0, "?": 1}, unk_token="?"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    start = {"SpecialToken": {"id": "<s>", "type_id": 0}}
+    a, b = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    tokenizer = {
+        "version": "1.0",
+        "model": {"type": "WordLevel", "vocab": {"<s>": 0, "?": 1}, "unk_token": "?"},
+        "pre_tokenizer": {"type": "Whitespace"},
+        "post_processor": {
+            "type": "TemplateProcessing", "single": [start, a], "pair": [start, a, b],
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}},
+        },
+        "truncation": {"max_length": 8, "strategy": "LongestFirst", "stride": 0},
+        "padding": {
+            "strategy": {"Fixed": 32}, "direction": "Right", "pad_id": 1, "pad_type_id": 0,
+            "pad_token": "?",
+        },
+    }  # fmt: skip
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
     pieces = [*[event({"content": " a,b,"})] * 5, event(finish="length")]
     sample = stream(
         *pieces, fixed_tokens=64, keep_text=True, count_tokens=token_counter(str(tmp_path))
