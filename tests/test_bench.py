@@ -138,6 +138,9 @@ def test_an_existing_result_is_never_overwritten(serve):
         ("--cache hot", "--cache: 'hot' is not valid"),
         ("--slo ttft_p95=2", "needs a unit"),
         ("--slo tfft_p95=2s", "did you mean 'ttft_p95'"),
+        pytest.param(
+            '--extra-body {"a":' + "[" * 600 + "]" * 600 + "}", "nested deeper", id="deep"
+        ),
         ("--jsno", "No such option"),
         ("--tokenizer ./nowhere", "--tokenizer"),
     ],

@@ -60,15 +60,19 @@ def key_name(key: str) -> str:
     return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def tree_of(value: object) -> Node:
+def tree_of(value: object, keys: tuple[str, ...] = (), depth: int = 0) -> Node:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{'.'.join(keys[:3])}: nested deeper than the limit of {MAX_DEPTH}")
     if isinstance(value, msgspec.Struct):
         value = msgspec.to_builtins(value, enc_hook=fspath)
     if isinstance(value, Mapping):
-        return Node({str(key): tree_of(each) for key, each in value.items()})
+        return Node(
+            {str(k): tree_of(each, (*keys, str(k)), depth + 1) for k, each in value.items()}
+        )
     if isinstance(value, str | PathLike):
         return Node(str(value), text=str(value))
     if isinstance(value, Iterable):
-        return Node([tree_of(each) for each in value])
+        return Node([tree_of(each, keys, depth + 1) for each in value])
     return Node(value)
 
 
