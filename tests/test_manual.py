@@ -1,9 +1,11 @@
 """The docs, as far as they can be checked quickly. `make test-manual` runs their commands."""
 
+import inspect
 import json
 import os
 import re
 import shlex
+from typing import get_type_hints
 
 import jsonschema_rs
 import pytest
@@ -57,3 +59,8 @@ def test_the_shell_completes_a_command():
         "COMP_CWORD": "1",
     }
     assert cli(env=os.environ | asked).stdout.split() == ["plan"]
+
+
+def test_every_public_function_shows_its_types():
+    functions = filter(inspect.isfunction, (getattr(inferdyno, name) for name in inferdyno.__all__))
+    assert all("return" in get_type_hints(each) for each in functions)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,11 +23,9 @@ from inferdyno.planner.setup import Setup, Traffic
 from inferdyno.planner.shortlist import Shortlist, shortlist
 from inferdyno.readers.options import read_options
 from inferdyno.records import Instance
+from inferdyno.results.finding import Paths
 from inferdyno.spec import Settings, Slo, Spec, Streams, Tokens
 from inferdyno.study.drafting import write_draft
-
-if TYPE_CHECKING:
-    from inferdyno.results.finding import Paths
 
 _MOST_NOTES = 10
 
