@@ -64,6 +64,13 @@ def test_a_percentile_of_too_few_requests_is_no_regression():
     assert (done.returncode, strict_json(done.stdout)["ok"]) == (0, True)
 
 
+@pytest.mark.parametrize(("ttft_ms", "verdict"), [(1000, "regression"), (10, "improvement")])
+def test_a_percentile_of_too_few_requests_counts_where_it_changes_manyfold(ttft_ms, verdict):
+    for name, ms in (("old", 100), ("new", ttft_ms)):
+        write_run(name, {"d": deployment({1: ms}, waves=50)}, {"ttft_p95": 5})
+    assert verdicts(inferdyno.compare("old", "new"))["ttft_p95"] == verdict
+
+
 def test_what_b_did_not_run_is_no_pass():
     write_run("old", {"d": deployment({1: 100, 32: 100})})
     write_run("new", {"d": deployment({1: 100})})

@@ -1,6 +1,5 @@
 """What changed between two deployments, and what it did to the figures."""
 
-import math
 from collections.abc import Iterable
 
 import msgspec
@@ -13,6 +12,8 @@ from inferdyno.results.deployments import DeploymentResult
 from inferdyno.stats import PERCENTILES, Estimate, Ratio, ratio
 
 _LATENCIES = ("ttft", "tpot", "e2e")
+# A percentile of too few requests may lie far above the slowest seen, so its interval is no guide.
+_NOISE_OF_TOO_FEW = 1.0
 
 
 class Effect(msgspec.Struct, frozen=True):
@@ -92,9 +93,11 @@ def effects_of(before: Point, after: Point, targets: Iterable[str] = ()) -> list
     thin = {name for each in (before, after) if each.ok for name in too_few_for(each.ok)}
 
     def change(figure: str, a: Estimate, b: Estimate) -> Ratio:
-        """Such a percentile may lie anywhere above the slowest request that was seen."""
-        is_thin = figure.partition("_")[2] in thin
-        return Ratio(b.value / a.value, None, math.inf) if is_thin else ratio(b, a)
+        found = ratio(b, a)
+        if figure.partition("_")[2] not in thin:
+            return found
+        own = found.interval[1] / found.value - 1 if found.interval else found.noise
+        return Ratio(found.value, None, max(own, _NOISE_OF_TOO_FEW))
 
     return [
         Effect(test, figure, a.value, b.value, change(figure, a, b))
