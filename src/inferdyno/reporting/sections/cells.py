@@ -9,11 +9,9 @@ from inferdyno.results.cells import CellResult
 from inferdyno.spec import Cache, Shape
 from inferdyno.stats import Percentiles, samples_for_percentile
 
-_ALWAYS_SHOWN = ("ttft_p50", "ttft_p95", "tpot_p50", "e2e_p50")
-
 
 def cell_tables(cells: list[CellResult], named: bool) -> list[Table]:
-    targets = dict.fromkeys(t.target for c in cells for t in c.slo if t.target not in _ALWAYS_SHOWN)
+    targets = dict.fromkeys(t.target for c in cells for t in c.slo)
     columns: dict[str, Callable[[CellResult], str | None]] = {
         "deployment": lambda c: c.deployment if named else None,
         "load": _load,
@@ -33,7 +31,7 @@ def cell_tables(cells: list[CellResult], named: bool) -> list[Table]:
         "±": lambda c: margin(c.intervals.get("output_tokens_per_s")),
         "$/M tok": lambda c: number(c.usd_per_million_output_tokens),
         "J a token": lambda c: number(c.joules_per_output_token),
-        **{f"target|{figure_name(name)}": partial(_judged, name) for name in targets},
+        **{f"{figure_name(name)} judged": partial(_judged, name) for name in targets},
         "SLO": _slo,
     }
     return [
@@ -80,12 +78,13 @@ def too_few(percentile: str) -> str:
 
 def thin_percentiles(result: CellResult) -> list[str]:
     """Those that a cell's row marks."""
-    judged = {t.target.partition("_")[2] for t in result.slo if t.target not in _ALWAYS_SHOWN}
+    judged = {t.target.partition("_")[2] for t in result.slo}
     has_thin_tail = result.ttft_ms and result.ttft_ms.p95 and is_thin_for_p95(result.ttft_requests)
     return sorted(judged.intersection(result.too_few_for).union(["p95"] * bool(has_thin_tail)))
 
 
 def _judged(target: str, result: CellResult) -> str | None:
+    """Unlike the other columns, it counts failures, and from when a request was due."""
     measured = next((each.measured_ms for each in result.slo if each.target == target), None)
     is_thin = target.partition("_")[2] in result.too_few_for
     return None if measured is None else number(measured) + "*" * is_thin
