@@ -26,12 +26,14 @@ for config in yaml.safe_load_all(sys.stdin):
 
 
 @pytest.fixture
-def site(monkeypatch):
+def site(monkeypatch, tmp_path):
+    # Not its whole folder, whose Python the load's pod would find.
+    (tmp_path / "vllm").symlink_to(TOOLS / "vllm/bin/vllm")
     # vLLM's sockets need a shorter path than pytest's own folders have.
     with (
         TemporaryDirectory() as folder,
         control_plane(Path(folder)) as plane,
-        kubelet_of(plane, TOOLS / "vllm/bin") as plane.kubelet,
+        kubelet_of(plane, tmp_path) as plane.kubelet,
         site_in(plane, monkeypatch) as own,
     ):
         yield own
