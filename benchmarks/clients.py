@@ -15,7 +15,7 @@ import httpx
 import psutil
 from huggingface_hub import snapshot_download
 
-from inferdyno.targets.local import free_port
+from inferdyno.targets.network import open_network
 
 SERVER_CORE, CLIENT_CORE = "0", "1"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,8 +54,8 @@ def tokenizer():
 
 @contextmanager
 def metronome(ttft_ms, gap_ms):
-    with tempfile.TemporaryDirectory() as folder:
-        program, port = Path(folder, "metronome"), free_port()
+    with tempfile.TemporaryDirectory() as folder, open_network(confine=False) as network:
+        program, port = Path(folder, "metronome"), network.port
         source = Path(__file__).with_name("metronome.c")
         subprocess.run(["cc", "-O2", "-o", program, source], check=True)
         command = ["taskset", "-c", SERVER_CORE, program, *map(str, (port, ttft_ms, gap_ms))]
