@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import signal
 import ssl
 import subprocess
 import sys
@@ -93,6 +94,9 @@ class Kubelet:
             with suppress(Exception):
                 process.kill()
         if "process" in container:
+            # vLLM's workers rename themselves, which overwrites their mark.
+            with suppress(ProcessLookupError):
+                os.killpg(container["process"].pid, signal.SIGKILL)
             container["process"].wait()
 
     def _status_of(self, pod):
@@ -173,6 +177,7 @@ class Kubelet:
                 stdout=log,
                 stderr=log,
                 cwd=scratch,
+                start_new_session=True,
             )
 
     def _operate(self, service):
