@@ -52,7 +52,8 @@ def url(serve, in_background, stored, public_data, monkeypatch):
     if not stored.exists():
         make_runs(stored, serve, in_background(AnsweringServer(lambda prompt: prompt.split()[-1])))
     shutil.copytree(stored, ".", dirs_exist_ok=True)
-    return serve(gap_s=0.001).url
+    # Any quicker, and refilling a slot is enough of a one-token request to fail `load_reached`.
+    return serve(ttft_s=0.05, gap_s=0.001).url
 
 
 def make_runs(folder, serve, answering):
