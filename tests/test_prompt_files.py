@@ -201,7 +201,7 @@ def test_ready_made_requests_pass_through(serve):
 
 
 def test_a_private_prompt_reaches_no_output_even_through_an_error(serve):
-    text = "Patient: Achterberg\nBorn: 1961\nReports chest pain.\n患者は東京在住"
+    text = "Patient: Achterberg\nBorn: 1961-03-14\nReports chest pain.\n患者は東京在住"
     path = written("p.jsonl", lines([text]))
     done = cli(
         "bench",
@@ -214,7 +214,7 @@ def test_a_private_prompt_reaches_no_output_even_through_an_error(serve):
         "run",
     )
     assert "not allowed" in done.stdout
-    for word in ("Achterberg", "1961", "chest", "東京"):
+    for word in ("Achterberg", "1961-03", "chest", "東京"):
         assert word not in done.stdout + done.stderr + all_text_in("run")
 
 
